@@ -1,0 +1,1 @@
+"""One trustworthy status per Brazilian fiscal document."""

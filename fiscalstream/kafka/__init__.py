@@ -1,0 +1,1 @@
+"""What every Kafka client of the product shares: connections, topics, records and sending."""

@@ -1,0 +1,174 @@
+"""Creating and checking the topics, and the record of what is permanent about them."""
+
+import uuid
+from collections.abc import AsyncIterator, Collection
+from contextlib import aclosing, asynccontextmanager
+from typing import Any, NamedTuple
+
+import orjson
+from aiokafka import TopicPartition, errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from fiscalstream import limits
+from fiscalstream.errors import NeedsOperatorError, TryAgainError
+from fiscalstream.kafka.connection import KAFKA_TROUBLE, client_options, probe, reading
+from fiscalstream.kafka.sender import Sender
+from fiscalstream.kafka.topics import Existing, Topics
+from fiscalstream.logs import describe
+from fiscalstream.settings import PREFIX, Settings
+
+FORMAT = 1
+_TIMEOUT_SECONDS = 10
+_ASK_ADMINISTRATOR = "`fiscalstream topics` prints what an administrator must create and allow"
+_FORBIDDEN = (
+    errors.TopicAuthorizationFailedError,
+    errors.GroupAuthorizationFailedError,
+    errors.ClusterAuthorizationFailedError,
+    errors.PolicyViolationError,
+)
+
+
+class Installation(NamedTuple):
+    id: str
+    partitions: int
+    topics: Topics
+
+
+async def prepare(settings: Settings, needed: Collection[str] | None = None) -> Installation:
+    """Sets a new installation up, or checks the `needed` topics (by default all) of an existing one.
+
+    Safe to run from many processes at once. Raises TryAgainError while Kafka is away, and
+    NeedsOperatorError where it refuses us or a topic would lose data.
+    """
+    topics = Topics.under(settings.topic_prefix)
+    async with administering(settings) as admin:
+        existing = await describe_existing(admin, topics)
+        installation = await find(settings, existing)
+        if installation is None:
+            await _create_missing(admin, settings, existing)
+            existing = await describe_existing(admin, topics)
+            if len(existing) < len(topics):
+                raise TryAgainError("the new topics are not visible yet")
+            _check(topics, topics, existing, existing[topics.deliveries].partitions)
+            installation = await _found(settings, existing)
+        _check(topics, needed or topics, existing, installation.partitions)
+        return installation
+
+
+@asynccontextmanager
+async def administering(settings: Settings) -> AsyncIterator[Any]:
+    """An admin client. Kafka's errors inside the block come out as ours."""
+    await probe(settings)
+    admin = AIOKafkaAdminClient(request_timeout_ms=_TIMEOUT_SECONDS * 1000, **client_options(settings))
+    try:
+        await admin.start()
+        if not (await admin.describe_cluster())["brokers"]:
+            raise TryAgainError("Kafka is still starting")
+        yield admin
+    except _FORBIDDEN as error:
+        raise NeedsOperatorError(f"Kafka does not allow us this ({error}): {_ASK_ADMINISTRATOR}") from None
+    except KAFKA_TROUBLE as error:
+        raise TryAgainError(f"Kafka is not ready: {describe(error)}") from None
+    finally:
+        await admin.close()
+
+
+async def describe_existing(admin: Any, topics: Topics) -> dict[str, Existing]:
+    # Asking for topics by name would create them, with a week's retention, on a broker that allows it.
+    listed = {t["topic"]: t["partitions"] for t in await admin.describe_topics() if t["topic"] in topics}
+    existing = {}
+    resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in listed]
+    for answer in await admin.describe_configs(resources):
+        for code, _, _, name, entries in answer.resources:
+            if code or not listed[name]:
+                raise (errors.for_code(code) if code else errors.LeaderNotAvailableError)(name)
+            config = {entry[0]: entry[1] for entry in entries}
+            existing[name] = Existing(len(listed[name]), len(listed[name][0]["replicas"]), config)
+    return existing
+
+
+async def find(settings: Settings, existing: dict[str, Existing]) -> Installation | None:
+    """The installation under the settings' prefix, or None where nothing has been set up yet."""
+    topics = Topics.under(settings.topic_prefix)
+    async with reading(settings, request_timeout_ms=_TIMEOUT_SECONDS * 1000) as reader:
+        # In this order: whoever wrote a delivery had found the record, so it is there for us too.
+        in_use = await _has_records(reader, topics.deliveries, existing)
+        if await _has_records(reader, topics.installation, existing):
+            return await _read(reader, topics)
+    if in_use:
+        raise NeedsOperatorError(
+            f"{topics.deliveries} holds records but {topics.installation} is empty or gone: "
+            f"restore that topic, or start anew under another {PREFIX}TOPIC_PREFIX"
+        )
+    return None
+
+
+async def _has_records(reader: Any, topic: str, existing: dict[str, Existing]) -> bool:
+    if topic not in existing:
+        return False
+    ends = await reader.end_offsets([TopicPartition(topic, n) for n in range(existing[topic].partitions)])
+    return any(ends.values())
+
+
+async def _read(reader: Any, topics: Topics) -> Installation:
+    first = TopicPartition(topics.installation, 0)
+    if (await reader.beginning_offsets([first]))[first] != 0:
+        raise NeedsOperatorError(f"{topics.installation} has lost its first record: restore that topic")
+    reader.assign([first])
+    reader.seek(first, 0)
+    records = await reader.getmany(timeout_ms=_TIMEOUT_SECONDS * 1000, max_records=1)
+    if not records:
+        raise TryAgainError(f"{topics.installation} cannot be read yet")
+    try:
+        facts = orjson.loads(records[first][0].value)
+        if facts["format"] != FORMAT:
+            raise NeedsOperatorError(
+                f"{topics.installation} has format {facts['format']} and this release knows {FORMAT}: upgrade"
+            )
+        return Installation(facts["installation"], facts["partitions"], topics)
+    except (ValueError, TypeError, KeyError):
+        raise NeedsOperatorError(
+            f"{topics.installation} was not written by Fiscalstream: choose another {PREFIX}TOPIC_PREFIX"
+        ) from None
+
+
+async def _found(settings: Settings, existing: dict[str, Existing]) -> Installation:
+    """Proposes the permanent facts. Of several proposals, that at offset 0 stands."""
+    topics, name = Topics.under(settings.topic_prefix), uuid.uuid4().hex
+    partitions = min(existing[topics.deliveries].partitions, limits.PARTITIONS)
+    facts = orjson.dumps({"format": FORMAT, "partitions": partitions, "installation": name})
+    async with aclosing(await Sender.connect(settings, _TIMEOUT_SECONDS)) as sender:
+        await sender.send([(topics.installation, 0, name.encode(), facts, [])])
+    installation = await find(settings, existing)
+    if installation is None:
+        raise TryAgainError(f"{topics.installation} cannot be read yet")
+    return installation
+
+
+async def _create_missing(admin: Any, settings: Settings, existing: dict[str, Existing]) -> None:
+    topics = Topics.under(settings.topic_prefix)
+    replicas = settings.replication_factor or min(3, len((await admin.describe_cluster())["brokers"]))
+    partitions = existing[topics.deliveries].partitions if topics.deliveries in existing else settings.partitions
+    missing = [
+        NewTopic(name, topics.partitions_needed(name, partitions), replicas, None, topics.config(name, replicas))
+        for name in topics
+        if name not in existing
+    ]
+    for name, code, *_ in (await admin.create_topics(missing)).topic_errors if missing else ():
+        if code == errors.InvalidReplicationFactorError.errno:
+            raise TryAgainError(f"{name} needs {replicas} brokers: start them, or lower {PREFIX}REPLICATION_FACTOR")
+        if code and code != errors.TopicAlreadyExistsError.errno:
+            raise errors.for_code(code)(f"creating {name}")
+
+
+def faults_of(topics: Topics, name: str, existing: dict[str, Existing], partitions: int) -> list[str]:
+    if name not in existing:
+        return [f"{name} is gone or hidden from us, and an empty one would hide the loss: {_ASK_ADMINISTRATOR}"]
+    return list(topics.faults(name, existing[name], partitions))
+
+
+def _check(topics: Topics, names: Collection[str], existing: dict[str, Existing], partitions: int) -> None:
+    for name in names:
+        for fault in faults_of(topics, name, existing, partitions):
+            raise NeedsOperatorError(fault)

@@ -1,0 +1,66 @@
+"""The public records, as CloudEvents. `fiscalstream.models` describes the same shapes to readers."""
+
+from typing import Any
+
+import orjson
+
+from fiscalstream import limits
+from fiscalstream.delivery import Delivery
+from fiscalstream.lifecycle.facts import Fact
+from fiscalstream.lifecycle.fields import BLANK, State
+from fiscalstream.times import to_millis
+from fiscalstream.vendor.values import UnreadableError, Why
+
+STATUS_CHANGED = "fiscalstream.status.changed"
+DOCUMENT_UPDATED = "fiscalstream.document.updated"
+NOTICE = "fiscalstream.notice"
+
+_COMPARED = sorted(BLANK.keys() - {"version", "updated_at", "status_since"})
+_NOTHING: State = BLANK | {"version": 0, "flags": [], "other_keys": []}
+
+
+def next_version(last: State | None, state: State, cause: Fact, delivery: Delivery, written_at: str) -> bytes | None:
+    """The record that takes a document from `last` to `state`, or None if they do not differ.
+
+    Fills in the version and the two times of `state`. Raises UnreadableError past the size limit.
+    """
+    before = last or _NOTHING
+    changed = [name for name in _COMPARED if state[name] != before.get(name)]
+    if not changed:
+        return None
+    if last and to_millis(last["updated_at"]) > to_millis(written_at):
+        written_at = last["updated_at"]
+    status_changed = state["status"] != before["status"]
+    state["version"] = version = before["version"] + 1
+    state["updated_at"] = written_at
+    state["status_since"] = written_at if status_changed else before["status_since"]
+    data = {
+        "previous_status": before["status"],
+        "changed": changed,
+        "cause": {"event_id": cause.event_id, "event_type": cause.event_type, "origin": delivery.origin},
+        "document": state,
+    }
+    subject = state["subject"]
+    event_type = STATUS_CHANGED if status_changed else DOCUMENT_UPDATED
+    return _cloud_event(f"{subject}@{version}", event_type, subject, delivery, data)
+
+
+def notice(key: str, delivery: Delivery, data: dict[str, Any]) -> bytes:
+    return _cloud_event(key, NOTICE, key, delivery, data)
+
+
+def _cloud_event(event_id: str, event_type: str, subject: str, delivery: Delivery, data: object) -> bytes:
+    record = orjson.dumps(
+        {
+            "specversion": "1.0",
+            "id": event_id,
+            "source": "/fiscalstream/" + delivery.app,
+            "type": event_type,
+            "subject": subject,
+            "time": delivery.received_at,
+            "data": data,
+        }
+    )
+    if len(record) > limits.RECORD_BYTES:
+        raise UnreadableError(Why.TOO_LARGE)
+    return record

@@ -1,0 +1,67 @@
+"""What one event says of a document, and which of two such facts counts.
+
+A later stage beats an earlier one, and inside a stage the later fact wins. Both orders are
+total and depend on the facts alone, which is why the order of arrival cannot matter.
+"""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+OFFLINE, REJECTED, AUTHORIZED, CANCELED, SUBSTITUTED = range(5)  # the stages
+NO_TIME = datetime.min.replace(tzinfo=UTC)
+
+
+class Step(NamedTuple):
+    """A row of the lifecycle. Of two facts with one time, that with the higher `row` is later."""
+
+    row: int
+    stage: int
+    status: str
+
+
+ISSUED_OFFLINE = Step(0, OFFLINE, "contingency_pending")
+REJECTION = Step(1, REJECTED, "rejected")
+AUTHORIZATION = Step(2, AUTHORIZED, "authorized")
+CANCEL_REQUEST = Step(3, AUTHORIZED, "cancel_pending")
+CANCEL_REFUSAL = Step(4, AUTHORIZED, "authorized")
+CANCELLATION = Step(5, CANCELED, "canceled")
+SUBSTITUTION = Step(6, SUBSTITUTED, "substituted")
+
+STEPS = {
+    "contingenciapendente": ISSUED_OFFLINE,
+    "negada": REJECTION,
+    "autorizada": AUTHORIZATION,
+    "emprocessodecancelamento": CANCEL_REQUEST,
+    "cancelamentonegado": CANCEL_REFUSAL,
+    "cancelada": CANCELLATION,
+    "substituida": SUBSTITUTION,
+}
+
+Order = tuple[datetime, int, bool, bool, int, str, str]
+
+
+def order_of(time: datetime | None, step: Step | None, origin: str, event_id: str, claim: str) -> Order:
+    """Sorts facts from earlier to later: by time, row, webhook over import, and event id."""
+    is_number = event_id.isascii() and event_id.isdigit()
+    row = step.row if step else -1
+    number = int(event_id) if is_number else 0
+    return time or NO_TIME, row, origin == "webhook", not is_number, number, event_id, claim
+
+
+@dataclass(slots=True)
+class Fact:
+    event_id: str
+    event_type: str
+    # The status or verdict as the vendor gave it. A known event id may not come back with another.
+    claim: str
+    # None for a verdict that moves no status.
+    step: Step | None
+    order: Order
+    # The access key, if well-formed. A malformed one is only among the fields.
+    key: str | None
+    # Fields of the public document, less the empty ones.
+    fields: dict[str, Any]
+    # True where the event names its document by access key alone.
+    by_key: bool = False
+    verification: dict[str, Any] | None = None

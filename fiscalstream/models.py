@@ -1,0 +1,279 @@
+"""The public records and the answers of the query API.
+
+Readers are tolerant: a field, flag, status or origin that a later release adds does not fail.
+"""
+
+from datetime import datetime
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
+
+from fiscalstream.times import write_time
+
+STATUSES = (
+    "contingency_pending",
+    "rejected",
+    "authorized",
+    "cancel_pending",
+    "canceled",
+    "substituted",
+    "unknown",
+    "merged",
+)
+FLAGS = (
+    "contradiction",
+    "invalid_access_key",
+    "multiple_live_keys",
+    "possibly_authorized",
+    "possibly_canceled",
+    "rejected_after_contingency",
+    "verification_rejected",
+)
+ATTENTION_REASONS = (
+    "offline_rejected",
+    "offline_overdue",
+    "flagged",
+    "open_rejection",
+    "cancel_pending",
+    "cancel_refused",
+)
+
+Time = Annotated[datetime, PlainSerializer(write_time, when_used="json")]
+Status = Annotated[str, Field(description=f"One of {', '.join(STATUSES)}.")]
+KindName = Annotated[str, Field(description="One of nfe, nfce, cte, dce, nfse.")]
+Origin = Annotated[str, Field(description="webhook or import.")]
+Item = TypeVar("Item")
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+
+class Reason(Record):
+    code: str | None
+    message: str | None
+
+
+class OtherKey(Record):
+    """An access key, other than the one shown, under which the same id used up a number."""
+
+    access_key: str
+    number: str | None
+    series: str | None
+    status: Status
+
+
+class Verification(Record):
+    """TF Fiscal's check of an NF-e at SEFAZ."""
+
+    verdict: str
+    """validated, rejected or error."""
+    sefaz_status: str | None
+    code: str | None
+    message: str | None
+    reason: str | None
+    protocol: str | None
+    authorized_at: Time | None
+    events: list[Any]
+    verified_at: Time | None
+
+
+class Document(Record):
+    """The state of one fiscal document."""
+
+    subject: str
+    """app/kind/company/id, or app/nfe/access key for a key-only document. Segments are percent-encoded."""
+    app: str
+    kind: KindName
+    company_id: str | None
+    id: str | None
+    """The id that the company gave when it issued the document."""
+    version: int
+    """Counts the subject's records from 1."""
+    updated_at: Time
+    status_since: Time
+    status: Status
+    clearance: Literal["release", "hold"]
+    """Whether the goods may leave."""
+    flags: Annotated[list[str], Field(description=f"Any of {', '.join(FLAGS)}.")]
+    reason: Reason | None
+    """The latest rejection's, while the status is rejected."""
+    access_key: str | None
+    number: str | None
+    series: str | None
+    issuer_tax_id: str | None
+    month: str | None
+    """YYYY-MM, the issuer's own month."""
+    issued_at: Time | None
+    authorized_at: Time | None
+    authorization_protocol: str | None
+    canceled_at: Time | None
+    cancellation_protocol: str | None
+    cancel_refusal: Reason | None
+    """The latest refused cancellation, while the status is authorized."""
+    substituted_by: str | None
+    """The access key of the NFS-e that replaced this one."""
+    merged_into: str | None
+    """The subject that took over this key-only document."""
+    verification: Verification | None
+    other_keys: list[OtherKey]
+    pdf_url: str | None = Field(repr=False)
+    xml_url: str | None = Field(repr=False)
+    qr_code: str | None = Field(repr=False)
+    digest: str | None
+    dps_id: str | None
+    platform_id: str | None
+
+
+class Cause(Record):
+    event_id: str
+    event_type: str
+    origin: Origin
+
+
+class Change(Record):
+    """One new version of a document."""
+
+    previous_status: Status | None
+    changed: list[str]
+    """The fields that differ from the version before, less version, updated_at and status_since."""
+    cause: Cause
+    document: Document
+
+
+class Notice(Record):
+    """An event that is no fact of one of the company's documents."""
+
+    app: str
+    event_id: str
+    event_type: str
+    received_at: Time
+    kind: KindName | None
+    document_id: str | None
+    access_key: str | None
+    payload: Any = Field(repr=False)
+    """The vendor's data, or its whole body where it has no envelope."""
+
+
+class CloudEvent(Record):
+    specversion: Literal["1.0"]
+    id: str
+    source: str
+    subject: str
+    time: Time
+    """When the causing delivery was received."""
+
+
+class StatusEvent(CloudEvent):
+    """A record of the status topic."""
+
+    type: Literal["fiscalstream.status.changed", "fiscalstream.document.updated"]
+    data: Change
+
+
+class NoticeEvent(CloudEvent):
+    """A record of the notices topic."""
+
+    type: Literal["fiscalstream.notice"]
+    data: Notice
+
+
+class HistoryEntry(Record):
+    event_id: str
+    event_type: str
+    received_at: Time
+    origin: Origin
+    payload: Any = Field(repr=False)
+    version: int | None
+    """The version that the event caused, or null if it changed nothing."""
+    occurred_at: Time | None
+    """The time by which the event is ordered among the document's others."""
+
+
+class DeadLetter(Record):
+    """An authentic delivery that could not be used."""
+
+    id: str
+    """The SHA-256 of its body."""
+    app: str
+    event_id: str | None
+    event_type: str | None
+    reason: str
+    received_at: Time
+    key: str
+    """Its Kafka key."""
+    partition: int
+    offset: int
+    """With partition, where it stands in the deliveries topic."""
+    body_bytes: int
+    body_start: str = Field(repr=False)
+    """The first 2,048 bytes of its body."""
+
+
+class AttentionItem(Record):
+    why: Annotated[str, Field(description=f"One of {', '.join(ATTENTION_REASONS)}.")]
+    since: Time
+    document: Document
+
+
+class Book(Record):
+    """A month of one issuer's series."""
+
+    app: str
+    issuer_tax_id: str
+    kind: KindName
+    series: str | None
+    first: int | None
+    last: int | None
+    counts: dict[str, int]
+    """Access keys that used up a number, by status."""
+    gaps: list[tuple[int, int]]
+    """Ranges of numbers that no key of any month used. Voiding sends no webhook, so each may be voided."""
+
+
+class LastEvent(Record):
+    app: str
+    event_type: str
+    received_at: Time
+
+
+class HourlyCount(Record):
+    app: str
+    hour: Time
+    events: int
+
+
+class DocumentCount(Record):
+    app: str
+    kind: KindName
+    status: Status
+    documents: int
+
+
+class Feed(Record):
+    """Whether TF Fiscal is still talking, and whether the workers keep up."""
+
+    last_events: list[LastEvent]
+    """When the last new event came by webhook, per app and event type."""
+    lag: int
+    """Records of the deliveries topic that the workers have yet to process."""
+    hourly: list[HourlyCount]
+    """New events by webhook in each of the last 24 hours."""
+    documents: list[DocumentCount]
+    notices: int
+    dead_letters: int
+
+
+class Page(Record, Generic[Item]):
+    items: list[Item]
+    next: str | None
+    """The cursor of the next page. A page may be short and still have one."""
+
+
+class Problem(Record):
+    """An error, after RFC 9457."""
+
+    type: str
+    title: str
+    status: int
+    detail: str

@@ -1,0 +1,211 @@
+"""Settings, from the environment, then `.env`, then secret files."""
+
+import difflib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from dotenv.parser import parse_stream
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    FilePath,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
+
+from fiscalstream import limits
+from fiscalstream.errors import NeedsOperatorError
+
+PREFIX = "FISCALSTREAM_"
+MIB = 1024 * 1024
+_SECRETS_DIR = PREFIX + "SECRETS_DIR"
+_APP_SETTING = re.compile(PREFIX + r"APPS__([A-Z0-9]+(?:[_-][A-Z0-9]+)*)__(.*)")
+# Kubernetes sets these in every pod for each Service whose name starts with "fiscalstream".
+_SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT\w*|PORT|PORT_\d+_(TCP|UDP)\w*)")
+_ADDRESS = re.compile(r"(\[[0-9A-Fa-f:]+\]|[\w.-]+):\d{1,5}")
+
+Url = Annotated[str, Field(pattern=r"^https?://[^\s/@]+(/\S*)?$")]
+
+
+class AppSettings(BaseModel):
+    """One TF Fiscal application."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True, frozen=True)
+
+    secret: SecretStr
+    """The application's `app_secret`. The ingress needs at least one; workers need none."""
+    token: SecretStr | None = None
+    """The callback token. If set, `token` or `x-token` must match, and the quarantine is on."""
+    previous_secret: SecretStr | None = None
+    """Also accepted, for rotation."""
+    previous_token: SecretStr | None = None
+    """Also accepted, for rotation."""
+
+
+class Settings(BaseSettings):
+    """Use `load_settings`, which reads `.env` and secret files too and reports a mistake in one line."""
+
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, env_nested_delimiter="__", use_attribute_docstrings=True, frozen=True
+    )
+
+    kafka_bootstrap: str = "127.0.0.1:9092"
+    """`host:port[,host:port]`."""
+    kafka_security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    """`PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`."""
+    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    """`PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`."""
+    kafka_sasl_username: str | None = None
+    """The SASL user."""
+    kafka_sasl_password: SecretStr | None = None
+    """That user's password."""
+    kafka_ca_file: FilePath | None = None
+    """PEM certificates that vouch for the brokers, in place of the system's."""
+    kafka_cert_file: FilePath | None = None
+    """The client's PEM certificate, for mutual TLS."""
+    kafka_key_file: FilePath | None = None
+    """That certificate's unencrypted PEM key, unless the certificate's file holds it."""
+    topic_prefix: str = Field("fiscalstream", pattern=r"^[A-Za-z0-9._-]{1,200}$")
+    """Names the topics and the workers' consumer group."""
+    partitions: int = Field(12, ge=1, le=limits.PARTITIONS)
+    """Used when the topics are created, and permanent. Also the most workers that can share the load."""
+    replication_factor: int | None = Field(None, ge=1)
+    """3, or the number of brokers if fewer. From 3 on, two replicas must be in sync."""
+    session_timeout: float = Field(20, ge=6, le=300)
+    """Seconds before a silent worker's partitions move."""
+    stall_timeout: float = Field(300, ge=5)
+    """Seconds without progress on a backlog before a worker fails `/healthz` and exits."""
+    advertised_url: Url | None = None
+    """Where other workers reach this one. By default from `--host` and `--port`."""
+    api_token: SecretStr | None = None
+    """Bearer token of the query API, and the console's password. A worker needs one."""
+    api_url: Url = "http://127.0.0.1:6066"
+    """Where commands and the Python client find a worker."""
+    ingress_url: Url = "http://127.0.0.1:8080"
+    """Where `send` and `doctor` find an ingress."""
+    spool_mib: float = Field(1024, gt=0)
+    """The most that an ingress holds on disk while Kafka is away."""
+    quarantine_mib: float = Field(256, gt=0)
+    """The most that an ingress holds in quarantine, apart from the spool."""
+    offline_overdue_hours: float = Field(24, gt=0, le=24 * 366)
+    """Hours after its issue at which an offline NFC-e needs attention."""
+    secrets_dir: Path = Path("/run/secrets")
+    """A directory of files, each named like a setting and holding its value."""
+    log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+    """`DEBUG`, `INFO`, `WARNING` or `ERROR`."""
+    apps: dict[str, AppSettings] = Field(default_factory=dict)
+
+    @field_validator("kafka_security_protocol", "kafka_sasl_mechanism", "log_level", mode="before")
+    @classmethod
+    def _in_any_case(cls, value: object) -> object:
+        return value.upper() if isinstance(value, str) else value
+
+    @field_validator("kafka_bootstrap")
+    @classmethod
+    def _addresses(cls, value: str) -> str:
+        addresses = [address.strip() for address in value.split(",")]
+        if not all(map(_ADDRESS.fullmatch, addresses)):
+            raise ValueError("write it as host:port[,host:port], with no scheme")
+        return ",".join(addresses)
+
+    @model_validator(mode="after")
+    def _security_is_whole(self) -> Self:
+        """Credentials that the protocol would ignore are a mistake, and one that sends data in the clear."""
+        protocol = f"{PREFIX}KAFKA_SECURITY_PROTOCOL is {self.kafka_security_protocol}"
+        for name in ("kafka_sasl_mechanism", "kafka_sasl_username", "kafka_sasl_password"):
+            if self.kafka_security_protocol.startswith("SASL"):
+                if getattr(self, name) is None:
+                    raise ValueError(f"{protocol}, so set {PREFIX}{name.upper()}")
+            elif getattr(self, name) is not None:
+                raise ValueError(f"{PREFIX}{name.upper()} is set but {protocol}: make it SASL_SSL")
+        for name in ("kafka_ca_file", "kafka_cert_file", "kafka_key_file"):
+            if getattr(self, name) and not self.kafka_security_protocol.endswith("SSL"):
+                raise ValueError(f"{PREFIX}{name.upper()} is set but {protocol}: make it SSL or SASL_SSL")
+        if self.kafka_key_file and not self.kafka_cert_file:
+            raise ValueError(f"{PREFIX}KAFKA_KEY_FILE is set, so set {PREFIX}KAFKA_CERT_FILE")
+        return self
+
+    @classmethod
+    def settings_customise_sources(
+        cls, settings_cls: type[BaseSettings], init_settings: PydanticBaseSettingsSource, *_: Any, **__: Any
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        source = EnvSettingsSource(settings_cls)
+        source.env_vars = {name.lower(): value for name, value in given_variables().items()}
+        return init_settings, source
+
+    def required_api_token(self) -> str:
+        if self.api_token is None:
+            raise NeedsOperatorError(f"{PREFIX}API_TOKEN is not set: set it to the query API's secret token")
+        return self.api_token.get_secret_value()
+
+
+def load_settings(**overrides: Any) -> Settings:
+    """Raises NeedsOperatorError, naming the setting but never its value."""
+    try:
+        return Settings(**overrides)
+    except ValidationError as invalid:
+        error = invalid.errors(include_input=False)[0]
+        name, message = PREFIX + "__".join(map(str, error["loc"])).upper(), error["msg"]
+        message = message.removeprefix("Value error, ")
+        if error["type"] == "missing":
+            raise NeedsOperatorError(f"{name} is not set or is empty: set it") from None
+        raise NeedsOperatorError(f"{name} is not valid: {message}" if error["loc"] else message) from None
+
+
+def given_variables() -> dict[str, str]:
+    """Every setting that has a value, by its full name. An empty value is no value."""
+    try:
+        variables = _ours(_saved(Path(".env"))) | _ours(os.environ)
+        directory = Path(variables.get(_SECRETS_DIR, Settings.model_fields["secrets_dir"].default))
+        if _SECRETS_DIR in variables and not directory.is_dir():
+            raise NeedsOperatorError(f"{_SECRETS_DIR} is not a directory: correct it or unset it")
+        files = [path for path in directory.glob("*") if path.name.upper().startswith(PREFIX)]
+        return _ours({path.name: path.read_text("utf-8-sig") for path in files}) | variables
+    except UnicodeDecodeError:
+        raise NeedsOperatorError(".env or a secret file is not UTF-8 text: save it as UTF-8") from None
+    except OSError as error:
+        raise NeedsOperatorError(f"{error.filename} cannot be read ({error.strerror}): allow it") from None
+
+
+def _saved(path: Path) -> dict[str, str]:
+    """A secret may hold "${", so nothing is expanded. A line of ours that was skipped could be a token."""
+    if not path.is_file():
+        return {}
+    with path.open(encoding="utf-8-sig") as file:
+        lines = list(parse_stream(file))
+    for line in lines:
+        if (line.error or (line.key and line.value is None)) and PREFIX in line.original.string.upper():
+            blank = line.original.string[: -len(line.original.string.lstrip())].count("\n")
+            raise NeedsOperatorError(
+                f"line {line.original.line + blank} of {path} cannot be read: write it as NAME=value"
+            )
+    return {line.key: line.value for line in lines if line.key and line.value is not None}
+
+
+def _ours(variables: Mapping[str, str]) -> dict[str, str]:
+    found = {}
+    for name, value in variables.items():
+        name = name.upper()
+        if name.startswith(PREFIX) and _is_setting(name) and value.strip():
+            found[name] = value.strip()
+    return found
+
+
+def _is_setting(name: str) -> bool:
+    """False for a name that is somebody else's. Raises for one that can only be a mistake."""
+    app = _APP_SETTING.fullmatch(name)
+    known = [PREFIX + field.upper() for field in Settings.model_fields if field != "apps"]
+    known += [f"{PREFIX}APPS__{app[1] if app else '<APP>'}__{field.upper()}" for field in AppSettings.model_fields]
+    if name in known and "<" not in name:
+        return True
+    if _SERVICE_LINK.fullmatch(name):
+        return False
+    (closest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
+    raise NeedsOperatorError(f"{name} is not a setting: did you mean {closest}?")
