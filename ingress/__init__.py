@@ -1,0 +1,1 @@
+"""The webhook receiver, its spool and its quarantine."""

@@ -1,0 +1,88 @@
+"""The ingress's metrics. Labels come from the settings and from fixed lists, never from a request."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from fiscalstream.vendor.catalogue import EVENT_TYPES
+from ingress.disk import Disk
+from ingress.outlet import Outlet
+
+# What can become of a request, and its answer.
+OUTCOMES = {
+    "published": 200,
+    "spooled": 200,
+    "verify": 200,
+    "quarantined_signature": 202,
+    "quarantined_clock": 202,
+    "refused_token": 401,
+    "refused_signature": 401,
+    "refused_clock": 401,
+    "unknown_app": 404,
+    "too_slow": 408,
+    "too_large": 413,
+    "overloaded": 503,
+    "not_stored": 503,
+}
+
+
+class Metrics(Collector):
+    """Counts in plain dictionaries, which cost a request a fraction of what a labelled Counter does."""
+
+    def __init__(self, apps: Iterable[str], outlet: Outlet, spool: Disk, quarantine: Disk) -> None:
+        self._outlet, self._spool, self._quarantine = outlet, spool, quarantine
+        self._failures = dict.fromkeys(apps, 0)
+        self._outcomes = Counter(
+            {(app, name): 0 for app in self._failures for name in OUTCOMES if name != "unknown_app"}
+        )
+        self._events: Counter[tuple[str, str]] = Counter()
+        self._last = dict.fromkeys(self._failures, 0.0)
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+
+    def answered(self, app: str, outcome: str) -> None:
+        """`app` is empty where the request named none that we know."""
+        self._outcomes[app, outcome] += 1
+        if app:
+            self._failures[app] = 0 if OUTCOMES[outcome] < 300 else self._failures[app] + 1
+
+    def stored(self, app: str, event_type: str, now: float) -> None:
+        self._events[app, event_type if event_type in EVENT_TYPES else "other"] += 1
+        self._last[app] = now
+
+    def collect(self) -> Iterator[Metric]:
+        for name, meaning, label, counts in (
+            ("deliveries", "Webhook requests, by what became of them.", "outcome", self._outcomes),
+            ("events", "Deliveries stored, repeats included, by event type.", "event_type", self._events),
+        ):
+            counter = CounterMetricFamily(f"fiscalstream_ingress_{name}", meaning, labels=["app", label])
+            for labels, count in counts.items():
+                counter.add_metric(labels, count)
+            yield counter
+        for name, meaning, by_app in (
+            (
+                "consecutive_failures",
+                "Answers since the last 2xx. TF Fiscal gives up at ten.",
+                self._failures,
+            ),
+            (
+                "last_delivery_timestamp_seconds",
+                "When the last was stored; 0 if none since start.",
+                self._last,
+            ),
+        ):
+            gauge = GaugeMetricFamily(f"fiscalstream_ingress_{name}", meaning, labels=["app"])
+            for app, value in by_app.items():
+                gauge.add_metric([app], value)
+            yield gauge
+        connected = float(self._outlet.is_connected)
+        yield GaugeMetricFamily("fiscalstream_ingress_kafka_connected", "1 unless spooling.", connected)
+        for name, disk in (("spool", self._spool), ("quarantine", self._quarantine)):
+            prefix = f"fiscalstream_ingress_{name}"
+            yield GaugeMetricFamily(f"{prefix}_deliveries", f"Deliveries in the {name}.", disk.depth)
+            yield GaugeMetricFamily(f"{prefix}_bytes", f"Disk that the {name} takes.", disk.size)
+            yield GaugeMetricFamily(f"{prefix}_limit_bytes", f"Disk that the {name} may take.", disk.shelf.limit)

@@ -1,0 +1,139 @@
+"""The answer to each request. A 2xx for a delivery means that it is durable."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from fiscalstream import limits
+from fiscalstream.delivery import Delivery
+from fiscalstream.logs import Sparingly
+from fiscalstream.times import from_millis
+from fiscalstream.vendor import signature
+from ingress import server
+from ingress.disk import Disk
+from ingress.metrics import OUTCOMES, Metrics
+from ingress.outlet import Outlet
+from ingress.quarantine import LATE, ON_TIME
+from ingress.verify import Credentials, Doubt
+
+_WEBHOOKS = "/webhooks/"
+_KEPT = (signature.EVENT, signature.EVENT_ID, signature.DELIVERY_ID, signature.TIMESTAMP, signature.SIGNATURE)
+_REFUSALS = {
+    401: "The signature, the token or the timestamp is wrong or missing.",
+    404: "No app of that name is configured.",
+    408: f"The body did not arrive within {server.BODY_SECONDS} s.",
+    413: f"The body is over {limits.BODY_BYTES} bytes.",
+    503: "The delivery could not be stored. Send it again.",
+}
+
+
+class Receiver:
+    def __init__(self, apps: Mapping[str, Credentials], outlet: Outlet, spool: Disk, quarantine: Disk) -> None:
+        self._apps, self._outlet, self._spool, self._quarantine = apps, outlet, spool, quarantine
+        self._metrics = Metrics(apps, outlet, spool, quarantine)
+        self._log = Sparingly()
+        # Apart, so that strangers who send slowly cannot take the room of verified deliveries.
+        self._bytes_arriving = self._bytes_storing = 0
+
+    async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
+        path = request.path
+        if not path.startswith(_WEBHOOKS):
+            return self._about_itself(path)
+        if request.method != "POST":
+            return web.Response(status=405, headers={"Allow": "POST"})
+        app = path[len(_WEBHOOKS) :].removesuffix("/").lower()
+        if app in self._apps:
+            outcome = await self._receive(request, app)
+        else:
+            app, outcome = "", "unknown_app"
+        self._metrics.answered(app, outcome)
+        status = OUTCOMES[outcome]
+        if status < 300:
+            return web.Response(status=status)
+        if status != 401:
+            self._log.warn(f"Answered {status}: {_REFUSALS[status]}", app=app, outcome=outcome)
+        return web.Response(status=status, text=_REFUSALS[status] + "\n")
+
+    async def _receive(self, request: web.BaseRequest, app: str) -> str:
+        body = await self._body(request)
+        if isinstance(body, str):
+            return body
+        now, headers, credentials = time.time(), request.headers, self._apps[app]
+        event, event_id, delivery_id, timestamp, signed = [_header(headers, name) for name in _KEPT]
+        received_at = from_millis(int(now * 1000))
+        delivery = Delivery(body, app, event, event_id, delivery_id, timestamp, signed, "webhook", received_at)
+
+        doubt = credentials.doubt(delivery, headers, now)
+        is_test = event == signature.VERIFY_EVENT
+        if doubt and (is_test or doubt is Doubt.TOKEN or not credentials.has_token):
+            self._log.warn(f"Refused a delivery: {doubt.value}", app=app)
+            return f"refused_{doubt.name.lower()}"
+        if is_test:
+            return "verify"
+        if self._bytes_storing > server.BODY_BYTES_IN_FLIGHT:
+            return "overloaded"
+        self._bytes_storing += len(body)
+        try:
+            outcome = await (self._hold(delivery, doubt, now) if doubt else self._outlet.store(delivery))
+        finally:
+            self._bytes_storing -= len(body)
+        if outcome and not doubt:
+            self._metrics.stored(app, event, now)
+        return outcome or "not_stored"
+
+    async def _hold(self, delivery: Delivery, doubt: Doubt, now: float) -> str | None:
+        note = ON_TIME if signature.is_fresh(delivery.timestamp, now) else LATE
+        if not await self._quarantine.keep(delivery, note):
+            return None
+        self._log.warn(f"Quarantined a delivery: {doubt.value}", app=delivery.app)
+        return f"quarantined_{doubt.name.lower()}"
+
+    async def _body(self, request: web.BaseRequest) -> bytes | str:
+        """The whole body, or the outcome of a request without one."""
+        if (request.content_length or 0) > limits.BODY_BYTES:
+            return "too_large"
+        content = request.content
+        if content.is_eof():  # nearly always, and then no timer is needed
+            whole = content.read_nowait()
+            return whole if len(whole) <= limits.BODY_BYTES else "too_large"
+        if request.headers.get("Expect", "").lower() == "100-continue":
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            request.writer.output_size = 0
+        body = bytearray()
+        try:
+            async with asyncio.timeout(server.BODY_SECONDS):
+                async for chunk in content.iter_any():
+                    body += chunk
+                    self._bytes_arriving += len(chunk)
+                    if len(body) > limits.BODY_BYTES:
+                        return "too_large"
+                    if self._bytes_arriving > server.BODY_BYTES_IN_FLIGHT and not content.is_eof():
+                        return "overloaded"
+        except (TimeoutError, ConnectionError, web.RequestPayloadError):
+            return "too_slow"
+        finally:
+            self._bytes_arriving -= len(body)
+        return bytes(body)
+
+    def _about_itself(self, path: str) -> web.Response:
+        if path == "/healthz":
+            return web.Response(text="alive\n")
+        if path == "/readyz":
+            if not self._spool.has_room:
+                return web.Response(status=503, text="the spool is full or cannot be written\n")
+            if not self._outlet.has_tried.is_set():
+                return web.Response(status=503, text="starting\n")
+            return web.Response(text="ready\n")
+        if path == "/metrics":
+            text = generate_latest(self._metrics.registry)
+            return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
+        return web.Response(status=404, text="Deliveries go to POST /webhooks/<app>.\n")
+
+
+def _header(headers: Mapping[str, str], name: str) -> str:
+    """A header as text that can be stored. Bytes that are not UTF-8 are spelled out, so ids stay apart."""
+    value = headers.get(name, "")
+    return value if value.isascii() else value.encode(errors="backslashreplace").decode()

@@ -1,0 +1,51 @@
+"""Whether a request comes from TF Fiscal."""
+
+import hmac
+from collections.abc import Mapping
+from enum import Enum
+
+from pydantic import SecretStr
+
+from fiscalstream.delivery import Delivery
+from fiscalstream.settings import AppSettings
+from fiscalstream.vendor import signature
+
+
+class Doubt(Enum):
+    """Why a request is not taken as authentic. The value tells an operator where to look."""
+
+    TOKEN = "its token is wrong or missing: compare the app's TOKEN with the one registered at TF Fiscal"
+    SIGNATURE = "its signature is wrong or missing: compare the app's SECRET with its app_secret"
+    CLOCK = "its timestamp is over 300 s from now: check this machine's clock"
+
+
+class Credentials:
+    """One app's secrets and tokens, current and previous."""
+
+    def __init__(self, app: AppSettings) -> None:
+        self._secrets = _revealed(app.secret, app.previous_secret)
+        self._tokens = _revealed(app.token, app.previous_token) if app.token else []
+
+    @property
+    def has_token(self) -> bool:
+        return bool(self._tokens)
+
+    def signed(self, delivery: Delivery) -> bool:
+        return signature.is_signed(self._secrets, delivery.timestamp, delivery.body, delivery.signature)
+
+    def doubt(self, delivery: Delivery, headers: Mapping[str, str], now: float) -> Doubt | None:
+        if self._tokens and not self._token_matches(headers):
+            return Doubt.TOKEN
+        if delivery.event_type == signature.VERIFY_EVENT and not delivery.signature:
+            return None  # the vendor does not say whether its test delivery is signed
+        if not self.signed(delivery):
+            return Doubt.SIGNATURE
+        return None if signature.is_fresh(delivery.timestamp, now) else Doubt.CLOCK
+
+    def _token_matches(self, headers: Mapping[str, str]) -> bool:
+        given = [headers.get(name, "").encode(errors="surrogateescape") for name in signature.TOKENS]
+        return any(hmac.compare_digest(token, candidate) for candidate in given for token in self._tokens)
+
+
+def _revealed(*secrets: SecretStr | None) -> list[bytes]:
+    return [secret.get_secret_value().encode() for secret in secrets if secret]
