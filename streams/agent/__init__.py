@@ -1,0 +1,1 @@
+"""What the agent does with each record of the deliveries topic."""

@@ -1,0 +1,103 @@
+"""The query API, and what workers ask of each other. Both need the token."""
+
+import orjson
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from fiscalstream import subjects
+from streams.api.context import WORKER
+from streams.api.problems import problem
+from streams.views import books, filters
+from streams.views.cluster import PEER_PATH
+from streams.views.queries import Queries
+
+routes = web.RouteTableDef()
+_GUARDED = ("/v1/", PEER_PATH)
+
+
+@web.middleware
+async def behind_token(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if request.path.startswith(_GUARDED):
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not request.config_dict[WORKER].is_api_token(token.strip()):
+            return problem(
+                401,
+                "send `Authorization: Bearer <token>`, with the API token",
+                {"WWW-Authenticate": "Bearer"},
+            )
+    return await handler(request)
+
+
+@routes.get("/v1/documents")
+async def documents(request: web.Request) -> web.Response:
+    wanted = filters.DocumentFilters.of(request.query.items())
+    return _json((await _queries(request).documents(wanted)).json())
+
+
+@routes.get("/v1/documents/{subject:.+}")
+async def document(request: web.Request) -> web.Response:
+    filters.Filters.of(request.query.items())
+    found = await _queries(request).document(subject := _subject(request))
+    return _json(found.encode()) if found else _unknown(subject)
+
+
+@routes.get("/v1/history/{subject:.+}")
+async def history(request: web.Request) -> web.Response:
+    paging, subject = filters.Paging.of(request.query.items()), _subject(request)
+    if not await _queries(request).document(subject):
+        return _unknown(subject)
+    return _json((await _queries(request).history(subject, paging)).json())
+
+
+@routes.get("/v1/notices")
+async def notices(request: web.Request) -> web.Response:
+    wanted = filters.NoticeFilters.of(request.query.items())
+    return _json((await _queries(request).notices(wanted)).json())
+
+
+@routes.get("/v1/dead-letters")
+async def dead_letters(request: web.Request) -> web.Response:
+    wanted = filters.DeadLetterFilters.of(request.query.items())
+    return _json((await _queries(request).dead_letters(wanted)).json())
+
+
+@routes.get("/v1/feed")
+async def feed(request: web.Request) -> web.Response:
+    filters.Filters.of(request.query.items())
+    return _json(orjson.dumps(await _queries(request).feed()))
+
+
+@routes.get("/v1/attention")
+async def attention(request: web.Request) -> web.Response:
+    wanted = filters.AttentionFilters.of(request.query.items())
+    return _json((await _queries(request).attention(wanted)).json())
+
+
+@routes.get("/v1/months/{month:[^/.]+}")
+async def month(request: web.Request) -> web.Response:
+    wanted = filters.BookFilters.of(request.query.items())
+    return _json((await books.summaries(_queries(request).cluster, request.match_info["month"], wanted)).json())
+
+
+@routes.post(PEER_PATH + "{view}")
+async def for_a_peer(request: web.Request) -> web.Response:
+    question = orjson.loads(await request.read())
+    owner = _queries(request).cluster.owner
+    return _json(orjson.dumps(await owner.answer(request.match_info["view"], **question)))
+
+
+def _queries(request: web.Request) -> Queries:
+    return request.config_dict[WORKER].queries
+
+
+def _subject(request: web.Request) -> str:
+    """From the path as it was sent: decoding it first would turn a %2F in an id into a separator."""
+    return subjects.canonical(request.rel_url.raw_path.split("/", 3)[3])
+
+
+def _unknown(subject: str) -> web.Response:
+    return problem(404, f"no document has the subject {subject}: /v1/documents?id= searches by id")
+
+
+def _json(body: bytes) -> web.Response:
+    return web.Response(body=body, content_type="application/json", headers={"Cache-Control": "no-store"})

@@ -1,0 +1,29 @@
+"""Bad I/O is an exit: at once and without a commit, for a supervisor to restart the worker."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NoReturn
+
+from fiscalstream.logs import describe, log
+from streams.table.database import condemn_if_damaged
+
+
+def die(error: BaseException, status: int = 1) -> NoReturn:
+    """An orderly stop would run Faust's last commit, and could wait for the very thing that failed."""
+    try:
+        log.error(f"The worker stops: {describe(error)}")
+    finally:
+        os._exit(status)
+
+
+@contextmanager
+def exit_on_error(directory: Path) -> Iterator[None]:
+    """For work on the store in `directory`. Faust would log the error and carry on without the data."""
+    try:
+        yield
+    except Exception as error:
+        with suppress(OSError):
+            condemn_if_damaged(directory, error)
+        die(error)

@@ -1,0 +1,1 @@
+"""Everything that reaches into Faust or aiokafka. Each override names the fault that it mends."""

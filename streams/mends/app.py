@@ -1,0 +1,84 @@
+"""A Faust app with the mends in place."""
+
+from functools import cached_property
+from typing import Any
+
+import faust
+from faust.transport.drivers import aiokafka as driver
+from mode.utils.queues import FlowControlEvent
+
+from fiscalstream.settings import Settings
+from streams.agent.pipeline import Pipeline
+from streams.membership import Membership
+from streams.mends.assignor import Assignor
+from streams.mends.consumer import Consumer
+from streams.mends.recovery import TableManager
+from streams.mends.table import RowTable
+
+
+class AsFetched(faust.Schema):
+    """A message's value is a Batch of raw records, which no codec may touch."""
+
+    def loads_key(self, app: Any, message: Any, **_: Any) -> None:
+        return None
+
+    def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
+        return message.value
+
+
+class _AlwaysOpen(FlowControlEvent):
+    """Fault: resuming or suspending the flow empties Faust's queues, with whatever was fetched into them."""
+
+    def suspend(self) -> None:
+        pass
+
+    def clear(self) -> None:
+        pass
+
+
+class _Transport(driver.Transport):
+    Consumer = Consumer
+
+
+class App(faust.App):
+    class BootStrategy(faust.App.BootStrategy):
+        # Fault: Faust's producer only logs a failed send. The pipeline has a sender of its own.
+        enable_kafka_producer = False
+
+    def __init__(self, settings: Settings, membership: Membership, pipeline: Pipeline, **options: Any) -> None:
+        self.settings, self.membership, self.pipeline = settings, membership, pipeline
+        super().__init__(
+            settings.topic_prefix,
+            canonical_url=membership.url,
+            # Fault: Faust's web server binds every interface and serves any table with no token.
+            web_enabled=False,
+            # Fault: Faust creates topics with one replica and never checks those that exist.
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            # Faust can drop a standby's records too, and no test has compared a promoted one key by key.
+            table_standby_replicas=0,
+            recovery_consistency_check=False,  # `checkpoint.resume` does it, and names the cure
+            broker_commit_interval=1.0,
+            stream_buffer_maxsize=2,
+            stream_recovery_delay=0,
+            stream_wait_empty=False,
+            PartitionAssignor=Assignor,
+            Table=RowTable,
+            TableManager=TableManager,
+            **options,
+        )
+
+    @cached_property
+    def flow_control(self) -> _AlwaysOpen:
+        return _AlwaysOpen(initially_suspended=False, loop=self.loop)
+
+    def on_rebalance_end(self) -> None:
+        super().on_rebalance_end()
+        if self.tables.recovery.is_current:
+            self.consumer.on_restored()
+
+    def _new_transport(self) -> _Transport:
+        return _Transport(self.conf.broker, self)
+
+    def _create_directories(self) -> None:
+        """Faust keeps nothing on disk for us."""

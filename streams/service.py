@@ -1,0 +1,114 @@
+"""The worker as a process: its parts, started and stopped in order."""
+
+import asyncio
+import gc
+import socket
+import sqlite3
+from contextlib import AsyncExitStack, aclosing, closing
+from pathlib import Path
+
+from yarl import URL
+
+from fiscalstream import hosting
+from fiscalstream.errors import NeedsOperatorError, TryAgainError
+from fiscalstream.kafka.connection import KAFKA_TROUBLE
+from fiscalstream.kafka.installation import Installation, prepare
+from fiscalstream.kafka.sender import Sender
+from fiscalstream.logs import Sparingly, describe, log
+from fiscalstream.settings import Settings
+from streams.agent.pipeline import Pipeline
+from streams.api.context import Worker
+from streams.app import build
+from streams.fatal import die
+from streams.membership import Membership
+from streams.mends.app import App
+from streams.metrics import Metrics
+from streams.server import serving
+from streams.table.store import Store
+from streams.views.cluster import Cluster
+from streams.views.owner import Owner
+from streams.views.queries import Queries
+from streams.watchdog import Watchdog
+
+_SEND_SECONDS = 60
+_STOP_SECONDS = 20
+
+
+async def serve(settings: Settings, host: str, port: int, directory: Path) -> None:
+    """Runs until SIGTERM or Ctrl-C. Raises NeedsOperatorError where it cannot start."""
+    settings.required_api_token()
+    stopping = hosting.stop_signal()
+    name = socket.gethostname() if host in ("0.0.0.0", "::") else host
+    url = URL(settings.advertised_url) if settings.advertised_url else URL.build(scheme="http", host=name, port=port)
+    membership, metrics = Membership(str(url), settings.session_timeout), Metrics()
+    worker = Worker(settings, membership, metrics, Watchdog(settings.stall_timeout, membership, metrics))
+    with hosting.exclusive(directory), hosting.listen(host, port) as listener:
+        async with serving(worker, listener):
+            log.info("Worker listening", url=membership.url)
+            async with hosting.running(_run(worker, directory, stopping)) as (run,):
+                await hosting.until(stopping, [run])
+                if worker.started:  # otherwise it is still waiting for Kafka, and holds nothing
+                    await run
+
+
+async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None:
+    settings, membership, watchdog = worker.settings, worker.membership, worker.watchdog
+    installation, sender = await _reach_kafka(settings)
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(aclosing(sender))
+        store = stack.enter_context(closing(_open_store(directory, installation)))
+        app = build(settings, membership, Pipeline(installation, store, sender, membership, worker.metrics))
+        owner = stack.enter_context(closing(Owner(membership, store, lambda: watchdog.lag(app))))
+        cluster = Cluster(membership, owner, installation.partitions, settings.required_api_token())
+        await stack.enter_async_context(aclosing(cluster))
+        worker.started = Queries(cluster, settings.offline_overdue_hours)
+        # A batch allocates thousands of short-lived containers, which makes the default collector run all the time.
+        gc.freeze()
+        gc.set_threshold(50_000)
+        async with hosting.running(_faust(app, stopping), watchdog.watch(app), watchdog.ask_kafka(app)) as tasks:
+            try:
+                await hosting.until(stopping, tasks)
+            except Exception as error:
+                die(error)
+            for task in tasks[1:]:
+                task.cancel()
+            await _stop(app)
+
+
+async def _reach_kafka(settings: Settings) -> tuple[Installation, Sender]:
+    waiting = Sparingly()
+    while True:
+        try:
+            return await prepare(settings), await Sender.connect(settings, _SEND_SECONDS)
+        except (TryAgainError, *KAFKA_TROUBLE) as error:
+            waiting.warn("Waiting for Kafka", cause=describe(error))
+            await asyncio.sleep(0.5)
+
+
+def _open_store(directory: Path, installation: Installation) -> Store:
+    try:
+        return Store(directory, installation.id)
+    except (sqlite3.Error, OSError) as error:
+        raise NeedsOperatorError(
+            f"the store in {directory} cannot be opened ({error}): free or mend its disk"
+        ) from None
+
+
+async def _faust(app: App, stopping: asyncio.Event) -> None:
+    await app.start()
+    await app.wait_until_stopped()
+    if not stopping.is_set():
+        raise app.crash_reason or TryAgainError("Faust stopped by itself")
+
+
+async def _stop(app: App) -> None:
+    """Settles the batch in hand, commits, and leaves the group so that the partitions move at once."""
+    try:
+        async with asyncio.timeout(_STOP_SECONDS):
+            await app.consumer.finish()
+            await app.stop()
+    except TimeoutError:
+        die(
+            TryAgainError("Kafka did not answer while stopping. Nothing is lost: the next owner replays"),
+            status=0,
+        )

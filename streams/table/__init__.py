@@ -1,0 +1,1 @@
+"""The table: its rows, and the SQLite store that caches and indexes them."""

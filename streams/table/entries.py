@@ -1,0 +1,128 @@
+"""What the indexes hold of a document or a notice. A change here needs a new `database.LAYOUT`."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from operator import itemgetter
+from typing import NamedTuple
+
+from fiscalstream.lifecycle.fields import State
+from fiscalstream.times import to_millis
+from fiscalstream.vendor import access_key
+from fiscalstream.vendor.catalogue import KINDS
+
+# A term is a filter's letter and then its value in hexadecimal, which no text can break out of.
+_LETTERS = dict(
+    zip(
+        "app kind company_id issuer_tax_id status clearance month series id number access_key dps_id flag "  # noqa: SIM905
+        "event_type document_id".split(),
+        "ghijklmnopqrstu",
+        strict=True,
+    )
+)
+_shared_values = itemgetter(*list(_LETTERS)[:8])
+_KIND_OF_MODEL = {kind.model: kind.name for kind in KINDS.values()}
+
+
+def term(name: str, value: str) -> str:
+    return _LETTERS[name] + value.encode().hex()
+
+
+def terms(values: Mapping[str, str | None]) -> str:
+    """Both what is indexed and, since FTS5 reads a space as AND, a query."""
+    return " ".join(term(name, value) for name, value in values.items() if value)
+
+
+def document_terms(document: State) -> str:
+    """Empty for a merged document, which no list shows."""
+    d = document
+    if d["status"] == "merged":
+        return ""
+    found = [_shared_terms(*_shared_values(d))]
+    found += [term(name, d[name]) for name in ("id", "number", "access_key", "dps_id") if d[name]]
+    for flag in d["flags"]:
+        found.append(term("flag", flag))
+    for other in d["other_keys"]:
+        found.append(term("access_key", other["access_key"]))
+    return " ".join(found)
+
+
+@lru_cache(maxsize=4096)
+def _shared_terms(*values: str | None) -> str:
+    """Of the first eight filters, whose values many documents share."""
+    return terms(dict(zip(_LETTERS, values, strict=False)))
+
+
+def notice_terms(notice: State) -> str:
+    return terms({name: notice[name] for name in ("app", "event_type", "document_id", "access_key")})
+
+
+def attention(document: State) -> tuple[int, str | None, bool] | None:
+    """Since when, why, and whether it is offline; None for a document that needs nobody."""
+    status, flags = document["status"], document["flags"]
+    if status == "contingency_pending":
+        return (
+            to_millis(document["issued_at"] or document["status_since"]),
+            "flagged" if flags else None,
+            True,
+        )
+    if status == "merged":
+        return None
+    if "rejected_after_contingency" in flags:
+        why, since = "offline_rejected", "status_since"
+    elif flags:
+        why, since = "flagged", "updated_at"
+    elif status in ("rejected", "cancel_pending"):
+        why, since = "open_rejection" if status == "rejected" else status, "status_since"
+    elif document["cancel_refusal"]:
+        why, since = "cancel_refused", "updated_at"
+    else:
+        return None
+    return to_millis(document[since]), why, False
+
+
+class Number(NamedTuple):
+    book: str
+    month: str
+    number: int
+    key: str
+    status: str | None  # None where the key was only ever rejected, and so used up nothing
+
+
+def numbers(document: State) -> Iterator[Number]:
+    """Where each of a document's well-formed keys stands in the books."""
+    status = document["status"]
+    if document["issuer_tax_id"] and status != "merged":
+        is_used = status != "rejected" or "rejected_after_contingency" in document["flags"]
+        yield _number(document, document, document["issuer_tax_id"], document["month"], status if is_used else None)
+    for other in document["other_keys"]:
+        issuer, month = access_key.issuer_and_month(other["access_key"])
+        yield _number(document, other, issuer, month or document["month"], other["status"])
+
+
+def _number(document: State, of: State, issuer: str, month: str | None, status: str | None) -> Number:
+    """By the series and number that the vendor gave, or else those in the key."""
+    key, kind, series, number = of["access_key"], document["kind"], of["series"], _integer(of["number"])
+    if kind == "nfse":
+        number = int(key[23:36]) if number is None else number
+    elif number is None or not series or document["id"] is None:
+        model, key_series, key_number = access_key.numbering(key)
+        series, number = series or key_series, int(key_number) if number is None else number
+        if document["id"] is None:  # any key can be verified, and an NFC-e's must not fill an NF-e's gap
+            kind = _KIND_OF_MODEL.get(model, kind)
+    return Number(_book(document["app"], issuer, kind, series), month or "", number, key, status)
+
+
+@lru_cache(maxsize=4096)
+def _book(app: str, issuer: str, kind: str, series: str | None) -> str:
+    """The series is padded so that books sort by its value, and comes last since it may hold anything."""
+    number = _integer(series)
+    return f"{app}/{issuer}/{kind}/{(series or '') if number is None else number:>5}"
+
+
+def parts_of_book(book: str) -> tuple[str, str, str, str | None]:
+    app, issuer, kind, series = book.split("/", 3)
+    return app, issuer, kind, series.lstrip() or None
+
+
+def _integer(text: str | None) -> int | None:
+    return int(text) if text and text.isascii() and text.isdigit() and len(text) <= 18 else None
