@@ -1,0 +1,1 @@
+"""The `fiscalstream` command, and the local Kafka."""

@@ -1,0 +1,3 @@
+from fiscalstream_cli.main import run
+
+run()

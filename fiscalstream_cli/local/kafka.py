@@ -1,0 +1,111 @@
+"""Apache Kafka as a child process: one KRaft node that is both broker and controller."""
+
+import asyncio
+import subprocess
+import uuid
+from base64 import urlsafe_b64encode
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from fiscalstream import hosting
+from fiscalstream.errors import NeedsOperatorError, TryAgainError
+from fiscalstream.kafka.connection import probe
+from fiscalstream.logs import log
+from fiscalstream.settings import Settings
+from fiscalstream_cli.local.java import KAFKA_VERSION, class_path, java
+
+_JVM = ["-Xms128m", "-Xmx512m", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+_STOP_SECONDS = 20
+
+
+def properties(port: int, directory: Path) -> dict[str, object]:
+    return {
+        "process.roles": "broker,controller",
+        "node.id": 1,
+        "controller.quorum.voters": f"1@127.0.0.1:{port + 1}",
+        "controller.listener.names": "CONTROLLER",
+        "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{port + 1}",
+        "advertised.listeners": f"PLAINTEXT://127.0.0.1:{port}",
+        "log.dirs": directory.resolve() / "log",
+        "auto.create.topics.enable": "false",
+        "group.initial.rebalance.delay.ms": 0,
+        "offsets.topic.num.partitions": 1,
+        "offsets.topic.replication.factor": 1,
+        "transaction.state.log.replication.factor": 1,
+        "transaction.state.log.min.isr": 1,
+        "log.cleaner.dedupe.buffer.size": 8 * 1024 * 1024,
+    }
+
+
+def command(
+    directory: Path,
+    config: Mapping[str, object],
+    *,
+    cluster_id: str | None = None,
+    formatting: Sequence[str] = (),
+) -> list[str]:
+    """Writes the configuration, formats the storage if it is new, and returns the command that runs the node."""
+    start, file = [java(), *_JVM, "-cp", class_path()], directory / "server.properties"
+    file.write_text("".join(f"{name}={_escaped(str(value))}\n" for name, value in config.items()))
+    if not (directory / "log" / "meta.properties").exists():
+        cluster_id = cluster_id or urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        tool = [
+            *start,
+            "kafka.tools.StorageTool",
+            "format",
+            f"--cluster-id={cluster_id}",
+            "-c",
+            str(file),
+            *formatting,
+        ]
+        done = subprocess.run(tool, capture_output=True, text=True, check=False)
+        if done.returncode:
+            cause = (done.stderr or done.stdout).strip().partition("\n")[0]
+            raise NeedsOperatorError(f"Kafka could not format {directory} ({cause}): choose another --data-dir")
+    return [*start, "kafka.Kafka", str(file)]
+
+
+def _escaped(value: str) -> str:
+    """Java reads a properties file as Latin-1, and a path may hold accents."""
+    units = memoryview(value.encode("utf-16")).cast("H")[1:]
+    return "".join(chr(unit) if 32 < unit < 127 and unit != 92 else f"\\u{unit:04x}" for unit in units)
+
+
+async def serve(port: int, directory: Path) -> None:
+    """Runs until SIGTERM or Ctrl-C. Kafka's own warnings go to kafka.log in the directory."""
+    with hosting.exclusive(directory):
+        for needed in (port, port + 1):
+            hosting.listen("127.0.0.1", needed).close()
+        start = command(directory, properties(port, directory))
+        stopping, output = hosting.stop_signal(), directory / "kafka.log"
+        with output.open("wb") as file:
+            process = await asyncio.create_subprocess_exec(*start, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
+
+        async def outlive() -> None:
+            await process.wait()
+            await asyncio.sleep(0.2)  # Ctrl-C reaches both of us
+            if not stopping.is_set():
+                raise NeedsOperatorError(f"Kafka exited with status {process.returncode}: {output} says why")
+
+        try:
+            async with hosting.running(outlive(), _announce(port)) as tasks:
+                await hosting.until(stopping, tasks)
+        finally:
+            with suppress(ProcessLookupError):
+                process.terminate()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(process.wait(), _STOP_SECONDS)
+                process.kill()
+
+
+async def _announce(port: int) -> None:
+    settings = Settings.model_construct(kafka_bootstrap=f"127.0.0.1:{port}")
+    while True:
+        try:
+            await probe(settings)
+        except TryAgainError:
+            await asyncio.sleep(0.5)
+        else:
+            log.info("Kafka listening", version=KAFKA_VERSION, bootstrap=settings.kafka_bootstrap)
+            return
