@@ -1,0 +1,5 @@
+"""The day's work and the month's books."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands on dead letters."""
+
+import typer
+
+app = typer.Typer()

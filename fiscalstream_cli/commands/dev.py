@@ -1,0 +1,5 @@
+"""Everything on one machine."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands that put events in."""
+
+import typer
+
+app = typer.Typer()

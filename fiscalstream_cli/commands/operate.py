@@ -1,0 +1,5 @@
+"""Commands for whoever runs the services."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands that follow and look up documents."""
+
+import typer
+
+app = typer.Typer()

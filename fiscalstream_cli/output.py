@@ -1,0 +1,45 @@
+"""What commands print: tables for people, JSON for scripts, and progress beside either."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+import orjson
+import typer
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+from rich.text import Text
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, one value to a line.")]
+_WIDE_ENOUGH = 10_000
+
+
+def console() -> Console:
+    """Text is printed as it is, never read as markup. In a pipe no line is folded."""
+    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else _WIDE_ENOUGH)
+
+
+def plain(value: object) -> str:
+    """Somebody else's text, made harmless to a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in ("" if value is None else str(value)))
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE))
+    sys.stdout.buffer.flush()
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A cell is folded, never cut: half an access key is of no use."""
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(plain(cell)) for cell in row))
+    console().print(table)
+
+
+def progress() -> Progress:
+    """On standard error, and only on a terminal."""
+    return Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
