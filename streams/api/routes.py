@@ -7,6 +7,7 @@ from aiohttp.typedefs import Handler
 from fiscalstream import subjects
 from streams.api.context import WORKER
 from streams.api.problems import problem
+from streams.export.download import month_file
 from streams.views import books, filters
 from streams.views.cluster import PEER_PATH
 from streams.views.queries import Queries
@@ -77,6 +78,18 @@ async def attention(request: web.Request) -> web.Response:
 async def month(request: web.Request) -> web.Response:
     wanted = filters.BookFilters.of(request.query.items())
     return _json((await books.summaries(_queries(request).cluster, request.match_info["month"], wanted)).json())
+
+
+@routes.get("/v1/months/{month:[^/.]+}.csv")
+async def month_as_csv(request: web.Request) -> web.StreamResponse:
+    wanted = filters.IssuerFilters.of(request.query.items())
+    return await month_file(request, request.match_info["month"], "csv", wanted)
+
+
+@routes.get("/v1/months/{month:[^/.]+}.xlsx")
+async def month_as_xlsx(request: web.Request) -> web.StreamResponse:
+    wanted = filters.IssuerFilters.of(request.query.items())
+    return await month_file(request, request.match_info["month"], "xlsx", wanted)
 
 
 @routes.post(PEER_PATH + "{view}")

@@ -26,6 +26,7 @@ class Owner:
 
     def __init__(self, membership: Membership, store: Store, lag: Callable[[], int]) -> None:
         self._membership, self._store, self._lag = membership, store, lag
+        self.directory = store.directory
         self._threads = ThreadPoolExecutor(2, "view")
         self._per_thread = threading.local()
 

@@ -1,0 +1,1 @@
+"""The month's books as files for a spreadsheet."""
