@@ -1,0 +1,1 @@
+"""What other systems use: subscriptions to the public topics, and look-ups on the query API."""

@@ -1,0 +1,151 @@
+"""Following the status and notices topics."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Literal, TypeVar, get_args
+
+import orjson
+from aiokafka import TopicPartition, errors
+from pydantic import ValidationError
+
+from fiscalstream.client.progress import Progress
+from fiscalstream.errors import BadRequestError, NeedsOperatorError, TryAgainError
+from fiscalstream.kafka.connection import reading
+from fiscalstream.kafka.installation import administering
+from fiscalstream.kafka.topics import Topics
+from fiscalstream.models import Change, Notice, NoticeEvent, StatusEvent
+from fiscalstream.settings import PREFIX, Settings, load_settings
+
+Start = Literal["earliest", "latest"]
+_Data = TypeVar("_Data")
+_Offsets = dict[TopicPartition, int]
+_RETRY_SECONDS = 1
+_log = logging.getLogger("fiscalstream")  # the application decides where this goes
+
+
+def subscribe(
+    group: str | None, *, start: Start = "earliest", settings: Settings | None = None
+) -> AsyncGenerator[Change, None]:
+    """Every change of every document, each document's in order, at least once. It never ends by itself.
+
+    `group` names the subscriber. Processes with one name share the work, and resume where it left off;
+    `start` counts only for a name that Kafka does not know. With None, nothing is remembered.
+
+    A change is handled once the loop asks for the next, and is committed within a second of that. The
+    one in hand when the loop raises, breaks or is killed comes again. To apply each exactly once, skip
+    those whose `document.version` is not above the last that you stored for `document.subject`.
+
+    Waits for a broker or a topic that is not there. Raises NeedsOperatorError where Kafka refuses us.
+    """
+    settings = settings or load_settings()
+    return _follow(settings, Topics.under(settings.topic_prefix).status, group, start, _reader(StatusEvent))
+
+
+def subscribe_notices(
+    group: str | None, *, start: Start = "earliest", settings: Settings | None = None
+) -> AsyncGenerator[Notice, None]:
+    """Like `subscribe`, for events that change no document. A repeat has the same `app` and `event_id`."""
+    settings = settings or load_settings()
+    return _follow(settings, Topics.under(settings.topic_prefix).notices, group, start, _reader(NoticeEvent))
+
+
+async def _follow(
+    settings: Settings, topic: str, group: str | None, start: Start, read: Callable[[Any], _Data | None]
+) -> AsyncGenerator[_Data, None]:
+    if start not in get_args(Start):
+        raise BadRequestError(f"start is {start!r}: make it 'earliest' or 'latest'")
+    if group in ("", settings.topic_prefix):
+        raise BadRequestError(f"the group {group!r} is empty or is the workers' own: name it after your system")
+    try:
+        first = await _first_offsets(settings, topic, group, start)
+        async with _consuming(settings, topic, group, first) as (consumer, progress):
+            while True:
+                record = await consumer.getone()
+                if (data := read(record)) is not None:
+                    yield data
+                progress.handled(record)
+                await asyncio.sleep(0)  # in a backlog nothing else waits, and heartbeats need their turn
+    except errors.TopicAuthorizationFailedError:
+        raise NeedsOperatorError(f"Kafka does not let this user read {topic}: allow it Read on that topic") from None
+    except errors.GroupAuthorizationFailedError:
+        raise NeedsOperatorError(f"Kafka does not let this user join {group}: allow it Read on that group") from None
+    except errors.KafkaError as error:
+        failure = TryAgainError if error.retriable else NeedsOperatorError
+        raise failure(f"Kafka ended the subscription to {topic} ({error}): check the broker, then restart") from error
+
+
+@asynccontextmanager
+async def _consuming(
+    settings: Settings, topic: str, group: str | None, first: _Offsets
+) -> AsyncIterator[tuple[Any, Progress]]:
+    session = int(settings.session_timeout * 1000)
+    timing = {"session_timeout_ms": session, "heartbeat_interval_ms": min(3000, session // 6)}
+    async with reading(settings, group_id=group, auto_offset_reset="earliest", **timing) as consumer:
+        progress = Progress(consumer)
+        if group is None:
+            consumer.assign(list(first))
+            for place, offset in first.items():
+                consumer.seek(place, offset)
+            yield consumer, progress
+            return
+        consumer.subscribe([topic], listener=progress)
+        committing = asyncio.create_task(progress.keep_committing())
+        try:
+            yield consumer, progress
+        finally:
+            committing.cancel()
+            await progress.commit()
+
+
+async def _first_offsets(settings: Settings, topic: str, group: str | None, start: Start) -> _Offsets:
+    """Waits for the topic, and says where a subscriber with no past begins in each partition."""
+    said = ""
+    while True:
+        try:
+            # Asking for the topic by name would create it, with a week's retention, on a broker that allows it.
+            async with administering(settings) as admin:
+                found = [one["partitions"] for one in await admin.describe_topics() if one["topic"] == topic]
+                places = [TopicPartition(topic, one["partition"]) for partitions in found for one in partitions]
+            if not places:
+                start = "earliest"  # whatever it will hold is news
+                raise TryAgainError(
+                    f"{topic} does not exist or is hidden from this user: start a worker, or check {PREFIX}TOPIC_PREFIX"
+                )
+            return dict.fromkeys(places, 0) if start == "earliest" else await _skip_to_end(settings, group, places)
+        except TryAgainError as error:
+            if said != (said := str(error)):
+                _log.warning("Waiting: %s", said)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _skip_to_end(settings: Settings, group: str | None, places: list[TopicPartition]) -> _Offsets:
+    """A new group commits the end at once. Else each restart would skip anew, in partitions that had been quiet."""
+    async with reading(settings, group_id=group) as consumer:
+        ends: _Offsets = await consumer.end_offsets(places)
+        if group and all([await consumer.committed(place) is None for place in places]):
+            consumer.assign(places)
+            with suppress(errors.CommitFailedError):  # another member has just done so, and joined
+                await consumer.commit(ends)
+        return ends
+
+
+def _reader(model: type[StatusEvent] | type[NoticeEvent]) -> Callable[[Any], Any]:
+    """A function from a record to its `data`, or to None for a tombstone or a type that is not the model's."""
+    types = get_args(model.model_fields["type"].annotation)
+
+    def read(record: Any) -> Change | Notice | None:
+        try:
+            return model.model_validate_json(record.value).data if record.value else None
+        except ValidationError:
+            with suppress(orjson.JSONDecodeError):
+                event = orjson.loads(record.value)
+                if isinstance(event, dict) and event.get("type") in types:
+                    raise NeedsOperatorError(
+                        f"offset {record.offset} of partition {record.partition} of {record.topic} cannot be read, "
+                        "and skipping it would lose an event: upgrade the fiscalstream package"
+                    ) from None
+            return None
+
+    return read
