@@ -1,10 +1,13 @@
-"""The query API, and what workers ask of each other. Both need the token."""
+"""The query API and what workers ask of each other, which need the token, and the contracts, which do not."""
+
+import asyncio
 
 import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from fiscalstream import subjects
+from streams.api import contracts
 from streams.api.context import WORKER
 from streams.api.problems import problem
 from streams.export.download import month_file
@@ -14,6 +17,7 @@ from streams.views.queries import Queries
 
 routes = web.RouteTableDef()
 _GUARDED = ("/v1/", PEER_PATH)
+_SUBJECT = r"{subject:[\s\S]+}"  # matched once decoded, and an id may hold a line break
 
 
 @web.middleware
@@ -35,14 +39,14 @@ async def documents(request: web.Request) -> web.Response:
     return _json((await _queries(request).documents(wanted)).json())
 
 
-@routes.get("/v1/documents/{subject:.+}")
+@routes.get("/v1/documents/" + _SUBJECT)
 async def document(request: web.Request) -> web.Response:
     filters.Filters.of(request.query.items())
     found = await _queries(request).document(subject := _subject(request))
     return _json(found.encode()) if found else _unknown(subject)
 
 
-@routes.get("/v1/history/{subject:.+}")
+@routes.get("/v1/history/" + _SUBJECT)
 async def history(request: web.Request) -> web.Response:
     paging, subject = filters.Paging.of(request.query.items()), _subject(request)
     if not await _queries(request).document(subject):
@@ -74,22 +78,32 @@ async def attention(request: web.Request) -> web.Response:
     return _json((await _queries(request).attention(wanted)).json())
 
 
-@routes.get("/v1/months/{month:[^/.]+}")
-async def month(request: web.Request) -> web.Response:
-    wanted = filters.BookFilters.of(request.query.items())
-    return _json((await books.summaries(_queries(request).cluster, request.match_info["month"], wanted)).json())
-
-
-@routes.get("/v1/months/{month:[^/.]+}.csv")
+@routes.get("/v1/months/{month}.csv")
 async def month_as_csv(request: web.Request) -> web.StreamResponse:
     wanted = filters.IssuerFilters.of(request.query.items())
     return await month_file(request, request.match_info["month"], "csv", wanted)
 
 
-@routes.get("/v1/months/{month:[^/.]+}.xlsx")
+@routes.get("/v1/months/{month}.xlsx")
 async def month_as_xlsx(request: web.Request) -> web.StreamResponse:
     wanted = filters.IssuerFilters.of(request.query.items())
     return await month_file(request, request.match_info["month"], "xlsx", wanted)
+
+
+@routes.get("/v1/months/{month}")
+async def month(request: web.Request) -> web.Response:
+    wanted = filters.BookFilters.of(request.query.items())
+    return _json((await books.summaries(_queries(request).cluster, request.match_info["month"], wanted)).json())
+
+
+@routes.get("/openapi.json")
+@routes.get("/asyncapi.json")
+@routes.get("/schemas/{name}")
+async def contract(request: web.Request) -> web.Response:
+    files = await asyncio.to_thread(contracts.files)
+    if request.path[1:] not in files:
+        return problem(404, f"the contracts are {', '.join('/' + path for path in files)}")
+    return _json(files[request.path[1:]])
 
 
 @routes.post(PEER_PATH + "{view}")

@@ -38,7 +38,7 @@ async def month_file(
     content_type, encode = FORMS[form]
     with _admitted():
         pages = books.rows(cluster, month, wanted)
-        first = await anext(pages, [])
+        first: list[State] = await anext(pages, [])
         name = "-".join(filter(None, ("fiscalstream", month, wanted.issuer_tax_id)))
         response = web.StreamResponse(
             headers={

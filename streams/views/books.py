@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
 from fiscalstream.errors import BadRequestError
 from fiscalstream.lifecycle.fields import BLANK, State
+from fiscalstream.models import STATUSES
 from fiscalstream.vendor import access_key
 from streams.table.entries import parts_of_book
 from streams.views import cursors
@@ -18,6 +19,13 @@ from streams.views.local import Position
 from streams.views.queries import Listing
 
 _NAMES = ("subject", "app", "kind", "company_id", "id", "version", "updated_at")
+
+
+class _Key(NamedTuple):
+    number: int
+    key: str
+    status: str
+    document: str  # JSON, where it was asked for
 
 
 async def summaries(cluster: Cluster, month: str, wanted: BookFilters) -> Listing:
@@ -40,7 +48,7 @@ async def rows(cluster: Cluster, month: str, wanted: IssuerFilters) -> AsyncIter
     """
     async for book in _own_books(cluster, month, wanted, None):
         async for page in _keys(cluster, book, month, with_documents=True):
-            yield [_about_key(orjson.loads(document), key) for _, key, document in page]
+            yield [_about_key(orjson.loads(key.document), key.key) for key in page]
 
 
 async def _own_books(cluster: Cluster, month: str, wanted: IssuerFilters, after: Position | None) -> AsyncIterator[str]:
@@ -53,26 +61,29 @@ async def _own_books(cluster: Cluster, month: str, wanted: IssuerFilters, after:
                 yield book
 
 
-async def _keys(
-    cluster: Cluster, book: str, month: str, *, with_documents: bool
-) -> AsyncIterator[list[tuple[int, str, str]]]:
-    """Each key once, although two documents may claim it and a key-only one may not have merged yet."""
-    last = None
+async def _keys(cluster: Cluster, book: str, month: str, *, with_documents: bool) -> AsyncIterator[list[_Key]]:
+    """Each key once, although two documents may hold it and a key-only one may not have merged."""
+    keys: list[_Key] = []
     async for page in cluster.pages("numbers", book=book, month=month, with_documents=with_documents):
-        distinct = []
-        for (number, key, _, _), item in page:
-            if key != last:
-                distinct.append((number, last := key, item))
-        yield distinct
+        for (number, key, key_only, _, status), document in page:
+            if not keys or keys[-1].key != key:
+                keys.append(_Key(number, key, status, document))
+            # Key-only documents come last. Of the others, one that saw the key canceled knows more.
+            elif not key_only and STATUSES.index(status) > STATUSES.index(keys[-1].status):
+                keys[-1] = _Key(number, key, status, document)
+        if len(keys) > 1:  # the last may go on in the next page
+            yield keys[:-1]
+            keys = keys[-1:]
+    if keys:
+        yield keys
 
 
 async def _summary(cluster: Cluster, book: str, month: str) -> dict[str, Any] | None:
     counts: Counter[str] = Counter()
     first = last = None
     async for page in _keys(cluster, book, month, with_documents=False):
-        if page:
-            counts.update(status for _, _, status in page)
-            first, last = page[0][0] if first is None else first, page[-1][0]
+        counts.update(key.status for key in page)
+        first, last = page[0].number if first is None else first, page[-1].number
     if first is None or last is None:
         return None
     app, issuer, kind, series = parts_of_book(book)

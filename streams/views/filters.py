@@ -61,7 +61,8 @@ class Filters(BaseModel):
             error = invalid.errors()[0]
             name = ".".join(map(str, error["loc"])) or "the query"
             if error["type"] == "extra_forbidden":
-                raise BadRequestError(f"{name} is not a filter here: use {', '.join(cls.model_fields)}") from None
+                cure = f"use {', '.join(cls.model_fields)}" if cls.model_fields else "this request takes none"
+                raise BadRequestError(f"{name} is not a filter here: {cure}") from None
             raise BadRequestError(f"{name} is not valid: {error['msg'].removeprefix('Value error, ')}") from None
 
     def given(self) -> dict[str, str]:
@@ -80,9 +81,11 @@ class DocumentFilters(Paging):
     app: Text | None = None
     kind: Annotated[str, _choice(KINDS)] | None = None
     company_id: Text | None = None
+    """TF Fiscal's empresaId."""
     issuer_tax_id: TaxId | None = None
     """A CNPJ or CPF, with or without punctuation."""
     id: Text | None = None
+    """The id that the company gave when it issued the document."""
     access_key: AccessKey | None = None
     """As pasted: in groups of four, or after a prefix such as NFe. Matches other_keys too."""
     dps_id: Text | None = None
