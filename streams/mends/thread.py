@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from inspect import isawaitable
 from typing import Any
 
@@ -80,7 +81,11 @@ async def fetch(client: Any, wanted: frozenset[TopicPartition]) -> dict[TopicPar
     fetched: dict[TopicPartition, list[Any]] = {}
     count = size = 0
     while count < _BATCH_RECORDS and size < _BATCH_BYTES:
-        more = await client._fetcher.fetched_records(wanted, 0 if fetched else FETCH_WAIT_SECONDS, _SLICE)
+        more = await _arrived(client, wanted)
+        if not more and not fetched:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(client._fetcher._create_fetch_waiter(), FETCH_WAIT_SECONDS)
+            more = await _arrived(client, wanted)
         if not more:
             break
         for place, records in more.items():
@@ -88,3 +93,12 @@ async def fetch(client: Any, wanted: frozenset[TopicPartition]) -> dict[TopicPar
             count += len(records)
             size += sum([record.serialized_value_size for record in records])
     return fetched
+
+
+async def _arrived(client: Any, wanted: frozenset[TopicPartition]) -> dict[TopicPartition, list[Any]]:
+    """Never waits. Fault: once a rebalance has begun, aiokafka's fetch waits for its end, and the
+    rebalance waits for the fetch to give up its turn. The worker would hang, and hold the group up for a minute."""
+    if client._subscription.reassignment_in_progress:
+        return {}
+    records: dict[TopicPartition, list[Any]] = await client._fetcher.fetched_records(wanted, 0, _SLICE)
+    return records
