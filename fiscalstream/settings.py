@@ -1,4 +1,4 @@
-"""Settings, from the environment, then `.env`, then secret files."""
+"""Settings, from the environment, then `.env`, then secret files, then a running `fiscalstream dev`."""
 
 import difflib
 import os
@@ -25,6 +25,8 @@ from fiscalstream.errors import NeedsOperatorError
 
 PREFIX = "FISCALSTREAM_"
 MIB = 1024 * 1024
+DEV_ENV = Path(".fiscalstream/dev.env")
+_PLACES = tuple(PREFIX + name for name in ("KAFKA_", "TOPIC_PREFIX", "API_URL", "INGRESS_URL"))
 _SECRETS_DIR = PREFIX + "SECRETS_DIR"
 _APP_SETTING = re.compile(PREFIX + r"APPS__([A-Z0-9]+(?:[_-][A-Z0-9]+)*)__(.*)")
 # Kubernetes sets these in every pod for each Service whose name starts with "fiscalstream".
@@ -136,9 +138,7 @@ class Settings(BaseSettings):
     def settings_customise_sources(
         cls, settings_cls: type[BaseSettings], init_settings: PydanticBaseSettingsSource, *_: Any, **__: Any
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        source = EnvSettingsSource(settings_cls)
-        source.env_vars = {name.lower(): value for name, value in given_variables().items()}
-        return init_settings, source
+        return init_settings, _source(given_variables())
 
     def required_api_token(self) -> str:
         if self.api_token is None:
@@ -146,10 +146,14 @@ class Settings(BaseSettings):
         return self.api_token.get_secret_value()
 
 
-def load_settings(**overrides: Any) -> Settings:
-    """Raises NeedsOperatorError, naming the setting but never its value."""
+def load_settings(*, follow_dev: bool = True, **overrides: Any) -> Settings:
+    """Raises NeedsOperatorError, naming the setting but never its value.
+
+    What is not set comes from a `fiscalstream dev` that runs in this directory, unless a setting points
+    anywhere else. A service passes `follow_dev=False`, so that it never runs on generated secrets.
+    """
     try:
-        return Settings(**overrides)
+        return Settings(**(_with_dev(overrides) if follow_dev else overrides))
     except ValidationError as invalid:
         error = invalid.errors(include_input=False)[0]
         name, message = PREFIX + "__".join(map(str, error["loc"])).upper(), error["msg"]
@@ -157,6 +161,28 @@ def load_settings(**overrides: Any) -> Settings:
         if error["type"] == "missing":
             raise NeedsOperatorError(f"{name} is not set or is empty: set it") from None
         raise NeedsOperatorError(f"{name} is not valid: {message}" if error["loc"] else message) from None
+
+
+def points_elsewhere(given: Mapping[str, object], dev: Mapping[str, str]) -> list[str]:
+    """The variables that name another Kafka, prefix, worker or ingress than those of `fiscalstream dev`."""
+    return [name for name, value in given.items() if name.startswith(_PLACES) and value != dev.get(name)]
+
+
+def _with_dev(overrides: dict[str, Any]) -> dict[str, Any]:
+    given = given_variables()
+    try:
+        dev = _ours(_saved(DEV_ENV))
+    except OSError:  # another user's, or just removed
+        return overrides
+    if not dev or points_elsewhere(given | {PREFIX + name.upper(): v for name, v in overrides.items()}, dev):
+        return overrides
+    return _source(dev | given)() | overrides
+
+
+def _source(variables: Mapping[str, str]) -> EnvSettingsSource:
+    source = EnvSettingsSource(Settings)
+    source.env_vars = {name.lower(): value for name, value in variables.items()}
+    return source
 
 
 def given_variables() -> dict[str, str]:

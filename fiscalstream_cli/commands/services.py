@@ -16,8 +16,8 @@ Port = Annotated[int, typer.Option(min=1, max=65534, help="The port to listen on
 DataDir = Annotated[Path, typer.Option(help="Where its data is kept. One process to a directory.")]
 
 
-def configured() -> Settings:
-    settings = load_settings()
+def configured(*, follow_dev: bool = True) -> Settings:
+    settings = load_settings(follow_dev=follow_dev)
     logs.configure(settings.log_level)
     return settings
 
@@ -27,7 +27,7 @@ def ingress(host: Host = "127.0.0.1", port: Port = 8080, data_dir: DataDir = DAT
     """Receive TF Fiscal's webhooks and write them to Kafka."""
     from ingress.service import serve
 
-    uvloop.run(serve(configured(), host, port, data_dir))
+    uvloop.run(serve(configured(follow_dev=False), host, port, data_dir))
 
 
 @app.command(rich_help_panel="Run")
@@ -35,7 +35,7 @@ def worker(host: Host = "127.0.0.1", port: Port = 6066, data_dir: DataDir = DATA
     """Turn deliveries into statuses, and serve the query API and the console."""
     from streams.service import serve
 
-    uvloop.run(serve(configured(), host, port, data_dir))
+    uvloop.run(serve(configured(follow_dev=False), host, port, data_dir))
 
 
 @app.command(rich_help_panel="Run")
@@ -44,4 +44,4 @@ def kafka(port: Port = 9092, data_dir: DataDir = DATA / "kafka") -> None:
     from fiscalstream_cli.local.kafka import serve
 
     logs.configure("INFO")
-    uvloop.run(serve(port, data_dir))
+    serve(port, data_dir)

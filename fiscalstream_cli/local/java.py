@@ -4,8 +4,6 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import gettempdir
 
@@ -32,18 +30,13 @@ def java() -> str:
 
 def class_path(artifacts: str = _ARTIFACTS) -> str:
     """Downloads the jars from Maven Central on first use, into jgo's cache."""
-    import jgo
+    from fiscalstream_cli.local.download import jars
 
     # Two first runs at once would each find the other's half-written files.
-    with FileLock(Path(gettempdir(), f"fiscalstream-jars-{os.getuid()}.lock")), _progress():
+    with FileLock(Path(gettempdir(), f"fiscalstream-jars-{os.getuid()}.lock")):
         try:
-            return os.pathsep.join(map(str, jgo.build(artifacts).all_jars))
+            return os.pathsep.join(map(str, jars(artifacts)))
         except (OSError, RuntimeError) as error:
             raise NeedsOperatorError(
                 f"Kafka's jars could not be fetched ({type(error).__name__}): check the way to Maven Central"
             ) from None
-
-
-@contextmanager
-def _progress() -> Iterator[None]:
-    yield

@@ -4,19 +4,23 @@ import asyncio
 import subprocess
 import uuid
 from base64 import urlsafe_b64encode
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import Any
+
+import uvloop
 
 from fiscalstream import hosting
 from fiscalstream.errors import NeedsOperatorError, TryAgainError
 from fiscalstream.kafka.connection import probe
 from fiscalstream.logs import log
 from fiscalstream.settings import Settings
+from fiscalstream_cli.local.children import Watch, child, exit_on_signals
 from fiscalstream_cli.local.java import KAFKA_VERSION, class_path, java
+from fiscalstream_cli.local.ports import require_free
 
 _JVM = ["-Xms128m", "-Xmx512m", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
-_STOP_SECONDS = 20
 
 
 def properties(port: int, directory: Path) -> dict[str, object]:
@@ -72,31 +76,27 @@ def _escaped(value: str) -> str:
     return "".join(chr(unit) if 32 < unit < 127 and unit != 92 else f"\\u{unit:04x}" for unit in units)
 
 
-async def serve(port: int, directory: Path) -> None:
-    """Runs until SIGTERM or Ctrl-C. Kafka's own warnings go to kafka.log in the directory."""
+def serve(port: int, directory: Path) -> None:
+    """Runs until SIGTERM or Ctrl-C."""
+    exit_on_signals()
     with hosting.exclusive(directory):
-        for needed in (port, port + 1):
-            hosting.listen("127.0.0.1", needed).close()
-        start = command(directory, properties(port, directory))
-        stopping, output = hosting.stop_signal(), directory / "kafka.log"
-        with output.open("wb") as file:
-            process = await asyncio.create_subprocess_exec(*start, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
+        require_free([(port, "--port"), (port + 1, "--port")])
+        uvloop.run(_serve(command(directory, properties(port, directory)), port, directory))
 
-        async def outlive() -> None:
-            await process.wait()
-            await asyncio.sleep(0.2)  # Ctrl-C reaches both of us
-            if not stopping.is_set():
-                raise NeedsOperatorError(f"Kafka exited with status {process.returncode}: {output} says why")
 
-        try:
-            async with hosting.running(outlive(), _announce(port)) as tasks:
-                await hosting.until(stopping, tasks)
-        finally:
-            with suppress(ProcessLookupError):
-                process.terminate()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(process.wait(), _STOP_SECONDS)
-                process.kill()
+async def _serve(start: Sequence[str], port: int, directory: Path) -> None:
+    stopping = hosting.stop_signal()
+    async with node(start, directory) as watch, hosting.running(_announce(port)) as tasks:
+        await hosting.until(stopping, [watch, *tasks])
+
+
+@asynccontextmanager
+async def node(start: Sequence[str], directory: Path, **options: Any) -> AsyncIterator[Watch]:
+    """Runs what `command` returned, as `children.child` does. Kafka's own warnings go to kafka.log."""
+    output = directory / "kafka.log"
+    with output.open("wb") as file:
+        async with child("Kafka", start, str(output), stdout=file, stderr=file, **options) as watch:
+            yield watch
 
 
 async def _announce(port: int) -> None:

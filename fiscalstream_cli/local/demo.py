@@ -1,0 +1,118 @@
+"""The demo: plays a day, reads the status topic as any subscriber does, and checks how each document ended."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+from pathlib import Path
+
+import aiohttp
+from aiokafka import TopicPartition
+
+from fiscalstream import Change, Client, Document, simulator, subscribe
+from fiscalstream.errors import NeedsOperatorError, TryAgainError
+from fiscalstream.kafka.connection import KAFKA_TROUBLE, reading
+from fiscalstream.kafka.installation import prepare
+from fiscalstream.settings import Settings
+from fiscalstream.simulator import Outcome, Story, Webhook
+from fiscalstream_cli.local import demo_day, demo_report
+from fiscalstream_cli.local.configuration import write_private
+
+_SETTLE_SECONDS = 180
+_GRACE_SECONDS = 15  # for the spool to drain and the subscriber to catch up, once the worker is idle
+
+
+async def play(settings: Settings, directory: Path) -> str:
+    """Returns a subject worth a look. Raises NeedsOperatorError unless every document ended as it should."""
+    day = demo_day.plan(min(settings.apps), _count_a_day(directory / "demo-days"))
+    async with Client(settings) as client:
+        demo = _Demo(settings, client, day)
+        subscriber, playing = asyncio.create_task(demo.follow()), asyncio.create_task(demo.play())
+        try:
+            done, _ = await asyncio.wait([subscriber, playing], return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        except (aiohttp.ClientError, *KAFKA_TROUBLE) as error:
+            raise TryAgainError(f"the demo lost touch with a service ({type(error).__name__}): run it again") from None
+        finally:
+            subscriber.cancel()
+            playing.cancel()
+            await asyncio.wait([subscriber, playing])
+    return day.lessons[-1].story.subject
+
+
+def _count_a_day(file: Path) -> int:
+    """One mark for each day begun."""
+    played = file.stat().st_size if file.exists() else 0
+    write_private(file, "|" * (played + 1))
+    return played
+
+
+class _Demo:
+    def __init__(self, settings: Settings, client: Client, day: demo_day.DemoDay) -> None:
+        self._settings, self._client, self._day = settings, client, day
+        self._app = min(settings.apps)
+        self._event_ids = {webhook.event_id for story in day.stories for webhook in story.webhooks}
+        self._changes: list[Change] = []
+        self._documents: dict[str, Document] = {}
+        self._on_change: Callable[[Change], None] = lambda _: None
+
+    async def follow(self) -> None:
+        """Earlier days are on the topic too, and are passed over."""
+        async with aclosing(subscribe(None, settings=self._settings)) as changes:
+            async for change in changes:
+                document, last = change.document, self._documents.get(change.document.subject)
+                if change.cause.event_id in self._event_ids and document.version > (last.version if last else 0):
+                    self._documents[document.subject] = document
+                    self._changes.append(change)
+                    self._on_change(change)
+
+    async def play(self) -> None:
+        day = self._day
+        taught = [webhook for lesson in day.lessons for webhook in lesson.webhooks]
+        await self._send(taught, [lesson.story for lesson in day.lessons], at_once=1)
+        demo_report.lessons(day.lessons, self._changes)
+        self._on_change = ticker = demo_report.Ticker(len(day.webhooks))
+        await self._send(day.webhooks, day.stories, at_once=4)
+        ticker.finish()
+        documents = [self._documents[story.subject] for story in day.stories]
+        demo_report.totals([*taught, *day.webhooks], documents)
+        await demo_report.to_do(self._client, self._app, day, documents)
+
+    async def _send(self, webhooks: Sequence[Webhook], stories: Sequence[Story], at_once: int) -> None:
+        """Returns once all is processed, and the stories have ended as they should."""
+        app, url = self._settings.apps[self._app], f"{self._settings.ingress_url}/webhooks/{self._app}"
+        token = app.token.get_secret_value() if app.token else None
+        answers = await simulator.play(webhooks, url, app.secret.get_secret_value(), token=token, at_once=at_once)
+        if refused := sorted(set(answers) - {200}):
+            raise NeedsOperatorError(f"the ingress answered the demo with {refused[0]}: see its last lines above")
+        await self._until_idle()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while faults := [fault for story in stories if (fault := await self._fault(story))]:
+            if time.monotonic() > deadline:
+                raise NeedsOperatorError(
+                    f"{len(faults)} of {len(stories)} documents did not end as they should ({faults[0]}): "
+                    "please report it"
+                )
+            await asyncio.sleep(0.5)
+            await self._until_idle()
+
+    async def _fault(self, story: Story) -> str | None:
+        read = self._documents.get(story.subject)
+        if read is None:
+            return f"{story.subject} was never published"
+        if (outcome := Outcome(read.status, read.clearance, tuple(read.flags))) != story.outcome:
+            return f"{story.subject} is {outcome} and should be {story.outcome}"
+        if await self._client.document(story.subject) != read:
+            return f"the query API and the status topic differ on {story.subject}"
+        return None
+
+    async def _until_idle(self) -> None:
+        """A right status proves nothing while a late event is still to be processed."""
+        installation, deadline = await prepare(self._settings), time.monotonic() + _SETTLE_SECONDS
+        places = [TopicPartition(installation.topics.deliveries, n) for n in range(installation.partitions)]
+        async with reading(self._settings, group_id=self._settings.topic_prefix) as kafka:
+            # In this order: a hop is in the topic before the offset that caused it is committed.
+            while {place: await kafka.committed(place) or 0 for place in places} != await kafka.end_offsets(places):
+                if time.monotonic() > deadline:
+                    raise TryAgainError(f"the worker was not done after {_SETTLE_SECONDS} s: see its last lines above")
+                await asyncio.sleep(0.2)

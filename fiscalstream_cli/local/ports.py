@@ -1,0 +1,43 @@
+"""Ports on loopback."""
+
+import random
+import socket
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+from fiscalstream.errors import NeedsOperatorError
+
+HOST = "127.0.0.1"
+_UNASSIGNED = range(24000, 32000, 4)  # below those that the system hands to outgoing connections
+
+
+class Ports(NamedTuple):
+    kafka: int = 9092  # and the next, for its controller
+    ingress: int = 8080
+    worker: int = 6066
+
+    @classmethod
+    def free(cls) -> "Ports":
+        for first in random.sample(_UNASSIGNED, 100):
+            with suppress(NeedsOperatorError):
+                return cls(first, first + 2, first + 3).checked()
+        return cls()  # whose check will name the cause
+
+    def checked(self) -> "Ports":
+        options = ("--kafka-port", "--kafka-port", "--ingress-port", "--worker-port")
+        require_free(zip((self.kafka, self.kafka + 1, self.ingress, self.worker), options, strict=True))
+        return self
+
+
+def require_free(wanted: Iterable[tuple[int, str]]) -> None:
+    """Takes ports, each with the option that chooses it. One that is wanted twice is busy."""
+    with ExitStack() as held:
+        for port, option in wanted:
+            try:
+                held.enter_context(socket.create_server((HOST, port)))
+            except OSError as error:
+                cause = (error.strerror or "").partition(" (")[0]
+                raise NeedsOperatorError(
+                    f"cannot listen on {HOST}:{port} ({cause}): stop what uses it, or choose another {option}"
+                ) from None

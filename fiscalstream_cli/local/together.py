@@ -1,0 +1,145 @@
+"""Kafka, an ingress and a worker, started and stopped as one."""
+
+import asyncio
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Coroutine, Sequence
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import aiohttp
+import uvloop
+
+from fiscalstream import hosting, logs
+from fiscalstream.errors import TryAgainError
+from fiscalstream.kafka.installation import prepare
+from fiscalstream.settings import Settings
+from fiscalstream_cli import output
+from fiscalstream_cli.local import demo, kafka
+from fiscalstream_cli.local.children import Watch, child, exit_on_signals
+from fiscalstream_cli.local.configuration import TOKEN_FILE, Configuration, configure, keep_out_of_git, published
+from fiscalstream_cli.local.ports import Ports
+
+_Result = TypeVar("_Result")
+_START_SECONDS = 300
+_UNFINISHED = "the demo was stopped before its end: run it again"
+
+
+def run(directory: Path, ports: Ports, *, with_demo: bool, once: bool) -> None:
+    """Runs until SIGTERM or Ctrl-C, or with `once` until the demo has passed. A service's death ends all."""
+    exit_on_signals(f"fiscalstream: {_UNFINISHED}" if once else 0)
+    with hosting.exclusive(directory), hosting.exclusive(directory / "kafka"):
+        keep_out_of_git()
+        configuration = configure(directory, ports.checked())
+        logs.configure(configuration.settings.log_level)
+        start = kafka.command(directory / "kafka", kafka.properties(ports.kafka, directory / "kafka"))
+        _say(f"Starting Kafka, the ingress and a worker. Their data is kept in {directory}")
+        uvloop.run(_Run(configuration, directory.resolve(), ports).serve(start, with_demo=with_demo, once=once))
+
+
+class _Run:
+    """Children have sessions of their own, so that Ctrl-C reaches only us and Kafka is stopped last."""
+
+    def __init__(self, configuration: Configuration, directory: Path, ports: Ports) -> None:
+        self._configuration, self._directory, self._ports = configuration, directory, ports
+        self._settings = configuration.settings
+        self._stack = AsyncExitStack()
+        self._watches: list[Watch] = []
+
+    async def serve(self, start_kafka: Sequence[str], *, with_demo: bool, once: bool) -> None:
+        self._stopping = hosting.stop_signal()
+        async with self._stack:
+            is_ready = await self._start(start_kafka)
+            if is_ready and not once:
+                self._stack.enter_context(published(self._configuration, self._directory))
+            example = None
+            if is_ready and with_demo:
+                example = await self._unless_stopped(demo.play(self._settings, self._directory))
+            if once and example is None:
+                raise TryAgainError(_UNFINISHED)
+            if not once and not self._stopping.is_set():
+                self._say_where(example)
+                await hosting.until(self._stopping, self._watches)
+
+    async def _start(self, start_kafka: Sequence[str]) -> bool:
+        """False if stopped meanwhile."""
+        node = kafka.node(start_kafka, self._directory / "kafka", start_new_session=True)
+        self._watches.append(await self._stack.enter_async_context(node))
+        if not await self._unless_stopped(_topics_exist(self._settings)):
+            return False
+        for name, port in (("worker", self._ports.worker), ("ingress", self._ports.ingress)):
+            home = self._directory / name
+            home.mkdir(mode=0o700, exist_ok=True)
+            command = [sys.executable, "-m", "fiscalstream_cli", name, f"--port={port}", f"--data-dir={home}"]
+            options = {"cwd": home, "env": self._configuration.of_child(home), "start_new_session": True}
+            service = child(f"the {name}", command, "its last lines above", **options)
+            self._watches.append(await self._stack.enter_async_context(service))
+        return bool(await self._unless_stopped(_are_ready(self._settings.ingress_url, self._settings.api_url)))
+
+    async def _unless_stopped(self, work: Coroutine[Any, Any, _Result]) -> _Result | None:
+        """None on SIGTERM or Ctrl-C. Raises if a child dies first."""
+        task, watch = asyncio.create_task(work), asyncio.create_task(hosting.until(self._stopping, self._watches))
+        try:
+            await asyncio.wait([task, watch], return_when=asyncio.FIRST_COMPLETED)
+            return task.result() if task.done() else watch.result()
+        finally:
+            task.cancel()
+            watch.cancel()
+            await asyncio.wait([task, watch])
+
+    def _say_where(self, subject: str | None) -> None:
+        settings, token = self._settings, f"cat {shlex.quote(str(self._directory / TOKEN_FILE))}"
+        path = f"documents/{subject}" if subject else "feed"
+        _say(
+            "",
+            f"Console   {settings.api_url}/console/",
+            f"  token   {token}",
+            *(f"Webhooks  {settings.ingress_url}/webhooks/{app}" for app in settings.apps),
+            f"Kafka     {settings.kafka_bootstrap}, topic {settings.topic_prefix}.status",
+            "",
+            "In another terminal, in this directory:",
+            f"  {_program()} tail",
+            f"  {_program()} send invoice.authorized",
+            f'  curl -H "Authorization: Bearer $({token})" {settings.api_url}/v1/{path}',
+            "",
+            "Ready. Ctrl-C stops everything.",
+        )
+
+
+async def _topics_exist(settings: Settings) -> bool:
+    """Done here, before the services start, so that neither has a Kafka in the making to warn of."""
+    deadline = time.monotonic() + _START_SECONDS
+    while True:
+        try:
+            return bool(await prepare(settings))
+        except TryAgainError:
+            if time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(0.3)
+
+
+async def _are_ready(*urls: str) -> bool:
+    """Has no deadline: a worker that gets nowhere exits by itself."""
+    async with aiohttp.ClientSession() as http:
+        for url in urls:
+            while True:
+                with suppress(aiohttp.ClientError, TimeoutError):
+                    async with http.get(f"{url}/readyz", raise_for_status=True):
+                        break
+                await asyncio.sleep(0.2)
+    return True
+
+
+def _program() -> str:
+    """`make demo` leaves the command in a virtual environment that is not on the PATH."""
+    script = Path(sys.executable).with_name("fiscalstream")
+    if shutil.which(script.name) == str(script) or not script.exists():
+        return script.name
+    return shlex.quote(str(script.relative_to(Path.cwd()) if script.parent.parent.parent == Path.cwd() else script))
+
+
+def _say(*lines: str) -> None:
+    output.console().print("\n".join(lines), soft_wrap=True)
