@@ -43,3 +43,19 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 def progress() -> Progress:
     """On standard error, and only on a terminal."""
     return Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+
+
+def print_fields(fields: Iterable[tuple[str, object]]) -> None:
+    """One thing's names and values, less those that are empty."""
+    table = Table(box=None, pad_edge=False, show_header=False)
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, value in fields:
+        if value not in (None, ""):
+            table.add_row(Text(name), Text(plain(value)))
+    console().print(table)
+
+
+def remark(text: str) -> None:
+    """For the person and not for the pipe: one line on standard error."""
+    print(plain(text), file=sys.stderr, flush=True)

@@ -1,5 +1,213 @@
 """Commands that follow and look up documents."""
 
+from collections.abc import Collection, Iterator
+from contextlib import aclosing
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any
+
+import orjson
 import typer
+import uvloop
+
+import fiscalstream
+from fiscalstream import limits
+from fiscalstream.errors import BadRequestError
+from fiscalstream.vendor.catalogue import KINDS
+from fiscalstream_cli import output
+from fiscalstream_cli.commands.services import configured
+from fiscalstream_cli.output import Json, plain
+
+if TYPE_CHECKING:
+    from fiscalstream import Change, Client, Document, Notice
+    from fiscalstream.models import HistoryEntry, Record
 
 app = typer.Typer()
+_PANEL = "Read"
+_TABLE_ROWS = 50
+_PRIVATE = ("pdf_url", "xml_url", "qr_code")  # whoever has the link has the document
+
+App = Annotated[str | None, typer.Option("--app", help="Only this TF Fiscal application's.")]
+Kind = Annotated[str | None, typer.Option(help=f"One of {', '.join(KINDS)}.")]
+Status = Annotated[str | None, typer.Option(help="Such as authorized, rejected or canceled.")]
+Clearance = Annotated[str | None, typer.Option(help="release or hold.")]
+Id = Annotated[str | None, typer.Option("--id", help="The id that the company gave the document.")]
+
+
+@app.command(rich_help_panel=_PANEL)
+def tail(
+    app: App = None,
+    kind: Kind = None,
+    id: Id = None,
+    status: Status = None,
+    clearance: Clearance = None,
+    notices: Annotated[bool, typer.Option("--notices", help="Follow notices instead.")] = False,
+    from_start: Annotated[bool, typer.Option("--from-start", help="Begin with the first ever.")] = False,
+    count: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Follow changes as they happen, until Ctrl-C."""
+    from fiscalstream.models import STATUSES, Change
+
+    _check("kind", kind, KINDS)
+    _check("status", status, STATUSES)
+    _check("clearance", clearance, ("release", "hold"))
+    if notices and (status or clearance):
+        raise BadRequestError("a notice has no status or clearance: leave that filter out")
+    filters = {
+        "app": app,
+        "kind": kind,
+        "document_id" if notices else "id": id,
+        "status": status,
+        "clearance": clearance,
+    }
+    subscribe: Any = fiscalstream.subscribe_notices if notices else fiscalstream.subscribe
+    settings = configured()
+
+    async def follow() -> None:
+        shown = 0
+        async with aclosing(subscribe(None, start="earliest" if from_start else "latest", settings=settings)) as stream:
+            async for item in stream:
+                about = item.document if isinstance(item, Change) else item
+                if any(value is not None and getattr(about, name) != value for name, value in filters.items()):
+                    continue
+                if as_json:
+                    output.print_json(as_published(item))
+                else:
+                    print(plain(_change_line(item) if isinstance(item, Change) else _notice_line(item)), flush=True)
+                if (shown := shown + 1) == count:
+                    return
+
+    if not as_json:
+        output.remark(f"Following {'notices' if notices else 'changes'}. Ctrl-C stops.")
+    uvloop.run(follow())
+
+
+@app.command(rich_help_panel=_PANEL)
+def get(
+    name: Annotated[list[str], typer.Argument(help="A subject, an id, or an access key as pasted.")],
+    as_json: Json = False,
+) -> None:
+    """Show a document and its history."""
+
+    async def look_up() -> "list[tuple[Document, list[HistoryEntry]]]":
+        async with fiscalstream.Client(configured()) as client:
+            return [(one, await client.history(one.subject)) for one in await _named(client, " ".join(name))]
+
+    for n, (document, history) in enumerate(uvloop.run(look_up())):
+        if as_json:
+            output.print_json({"document": as_published(document), "history": [as_published(e) for e in history]})
+            continue
+        print(end="\n" if n else "")
+        output.print_fields(_fields(document.model_dump(mode="json")))
+        print()
+        output.print_table(
+            ("Received (UTC)", "Event", "Origin", "Version", "Event id"),
+            ((when(e.received_at), e.event_type, e.origin, e.version or "-", e.event_id) for e in history),
+        )
+
+
+@app.command("list", rich_help_panel=_PANEL)
+def list_documents(
+    app: App = None,
+    kind: Kind = None,
+    id: Id = None,
+    status: Status = None,
+    clearance: Clearance = None,
+    flag: Annotated[str | None, typer.Option(help="Such as contradiction.")] = None,
+    company_id: Annotated[str | None, typer.Option(help="TF Fiscal's empresaId.")] = None,
+    issuer_tax_id: Annotated[str | None, typer.Option(help="A CNPJ or CPF.")] = None,
+    access_key: Annotated[str | None, typer.Option(help="As pasted.")] = None,
+    dps_id: Annotated[str | None, typer.Option(help="Of an NFS-e.")] = None,
+    month: Annotated[str | None, typer.Option(help="YYYY-MM.")] = None,
+    series: Annotated[str | None, typer.Option(help="The document's series.")] = None,
+    number: Annotated[str | None, typer.Option(help="Its number in that series.")] = None,
+    updated_since: Annotated[str | None, typer.Option(help="An ISO 8601 time; UTC if it has no zone.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help=f"By default {_TABLE_ROWS}, or all with --json.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the documents that match every filter."""
+    most = limit or (None if as_json else _TABLE_ROWS)
+    rows: list[tuple[object, ...]] = []
+
+    async def fetch() -> bool:
+        """Whether there are more than were asked for."""
+        async with fiscalstream.Client(configured()) as client:
+            documents = client.documents(
+                app=app, kind=kind, id=id, status=status, clearance=clearance, flag=flag, company_id=company_id,
+                issuer_tax_id=issuer_tax_id, access_key=access_key, dps_id=dps_id, month=month, series=series,
+                number=number, updated_since=updated_since,
+            )  # fmt: skip
+            shown = 0
+            async for one in documents:
+                if shown == most:
+                    return True
+                shown += 1
+                if as_json:
+                    output.print_json(as_published(one))
+                else:
+                    rows.append((one.subject, _standing(one), one.clearance, when(one.updated_at)[:-3]))
+        return False
+
+    has_more = uvloop.run(fetch())
+    if rows:
+        output.print_table(("Subject", "Status", "Goods", "Updated (UTC)"), rows)
+    elif not as_json:
+        output.remark("No document matches.")
+    if has_more:
+        output.remark(f"These are the first {most}: add a filter, or raise --limit.")
+
+
+def as_published(record: "Record") -> orjson.Fragment:
+    """Pydantic's own JSON, since a payload may hold an integer too large for orjson."""
+    return orjson.Fragment(record.model_dump_json())
+
+
+def when(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S}"
+
+
+async def _named(client: "Client", name: str) -> "list[Document]":
+    """An id may hold slashes or look like a key, so each reading is tried in turn."""
+    if name.count("/") >= 2 and (document := await client.document(name)):
+        if document.merged_into:
+            output.remark(f"{document.subject} was merged into {document.merged_into}.")
+            document = await client.document(document.merged_into) or document
+        return [document]
+    if 0 < len(name) <= limits.ID_CHARS:
+        for documents in (client.documents(id=name), client.documents(access_key=name)):
+            if found := [one async for one in documents]:
+                return found
+    raise BadRequestError(f"no document has the subject, id or access key {plain(name)}: try `fiscalstream list`")
+
+
+def _check(option: str, value: str | None, choices: Collection[str]) -> None:
+    if value is not None and value not in choices:
+        raise BadRequestError(f"--{option} is not valid: use one of {', '.join(choices)}")
+
+
+def _fields(fields: dict[str, Any], within: str = "") -> Iterator[tuple[str, object]]:
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            yield from _fields(value, f"{name}.")
+        elif name == "other_keys":
+            yield from ((name, f"{other['access_key']} {other['status']}") for other in value)
+        elif isinstance(value, list):
+            yield within + name, ", ".join(v if isinstance(v, str) else orjson.dumps(v).decode() for v in value)
+        else:
+            yield within + name, value and "(see --json)" if name in _PRIVATE else value
+
+
+def _standing(document: "Document") -> str:
+    return document.status + (f" ({', '.join(document.flags)})" if document.flags else "")
+
+
+def _change_line(change: "Change") -> str:
+    document, before = change.document, change.previous_status
+    what = f"{before} -> " if before not in (None, document.status) else ""
+    what += _standing(document) + (f", on {change.cause.event_type}" if before == document.status else "")
+    return f"{document.updated_at:%H:%M:%S}Z  {document.subject:<29}  {document.clearance:<7}  {what}"
+
+
+def _notice_line(notice: "Notice") -> str:
+    about = notice.document_id or notice.access_key or notice.event_id
+    return f"{notice.received_at:%H:%M:%S}Z  {notice.app}  {notice.event_type:<28}  {about}"

@@ -1,0 +1,89 @@
+"""Giving dead letters to the workers again."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager
+from typing import Any
+
+from aiokafka import TopicPartition
+
+from fiscalstream.delivery import Delivery
+from fiscalstream.errors import NeedsOperatorError, TryAgainError
+from fiscalstream.kafka import records
+from fiscalstream.kafka.connection import reading
+from fiscalstream.kafka.installation import Installation, administering, describe_existing, find
+from fiscalstream.kafka.publisher import Publisher
+from fiscalstream.kafka.records import Hop, HopKind
+from fiscalstream.kafka.topics import Topics
+from fiscalstream.models import DeadLetter
+from fiscalstream.settings import PREFIX, Settings
+
+_READ_SECONDS = 20
+_BATCH = 50
+# The replay itself, its hop to today's key, and an NF-e's claim there and back.
+_LONGEST_CHAIN = 4
+_ELSEWHERE = f"check that {PREFIX}KAFKA_BOOTSTRAP and {PREFIX}TOPIC_PREFIX are the workers' own"
+
+
+async def body_of(settings: Settings, letter: DeadLetter) -> bytes:
+    async with _reading(settings) as (reader, installation):
+        return (await _original(reader, installation, letter))[0].body
+
+
+async def replay(
+    settings: Settings, letters: Sequence[DeadLetter], *, wait: float, on_sent: Callable[[int], None]
+) -> None:
+    """On return the workers have decided: a letter that the API still lists is still unreadable.
+
+    Raises TryAgainError if they have not within `wait` seconds. The replay then still stands.
+    """
+    async with _reading(settings) as (reader, installation), aclosing(await Publisher.connect(settings)) as publisher:
+        for first in range(0, len(letters), _BATCH):
+            batch = []
+            for letter in letters[first : first + _BATCH]:
+                delivery, hop = await _original(reader, installation, letter)
+                batch.append(records.outgoing(installation, letter.key, delivery, hop or Hop(HopKind.FORWARD)))
+            await publisher.send(batch)
+            on_sent(len(batch))
+        try:
+            async with asyncio.timeout(wait):
+                await _processed(settings, installation)
+        except TimeoutError:
+            raise TryAgainError(
+                f"the replay is in Kafka, but no worker has reached it in {wait:g} s: "
+                "`fiscalstream dead-letters list` will show the outcome"
+            ) from None
+
+
+@asynccontextmanager
+async def _reading(settings: Settings) -> AsyncIterator[tuple[Any, Installation]]:
+    topics = Topics.under(settings.topic_prefix)
+    async with administering(settings) as admin:  # which also puts Kafka's errors into our words
+        existing = await describe_existing(admin, topics)
+        installation = await find(settings, existing)
+        if installation is None or topics.deliveries not in existing:
+            raise NeedsOperatorError(f"{topics.deliveries} does not exist: {_ELSEWHERE}")
+        async with reading(settings, auto_offset_reset="earliest", fetch_max_wait_ms=10) as reader:
+            yield reader, installation
+
+
+async def _original(reader: Any, installation: Installation, letter: DeadLetter) -> tuple[Delivery, Hop | None]:
+    place = TopicPartition(installation.topics.deliveries, letter.partition)
+    if reader.assignment() != {place}:
+        reader.assign([place])
+    reader.seek(place, letter.offset)
+    for record in (await reader.getmany(timeout_ms=_READ_SECONDS * 1000, max_records=1)).get(place, ()):
+        delivery, hop = records.incoming(record.value or b"", record.headers, record.timestamp)
+        if (delivery.app, delivery.body_hash()) == (letter.app, letter.id):
+            return delivery, hop
+    raise NeedsOperatorError(f"dead letter {letter.id[:12]} is not where {place.topic} should hold it: {_ELSEWHERE}")
+
+
+async def _processed(settings: Settings, installation: Installation) -> None:
+    """A worker commits a record only once its hops are written, so each round covers one more hop."""
+    places = [TopicPartition(installation.topics.deliveries, n) for n in range(installation.partitions)]
+    async with reading(settings, group_id=settings.topic_prefix) as workers:  # it never joins their group
+        for _ in range(_LONGEST_CHAIN):
+            for place, end in (await workers.end_offsets(places)).items():
+                while (await workers.committed(place) or 0) < end:
+                    await asyncio.sleep(0.2)
