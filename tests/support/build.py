@@ -1,0 +1,50 @@
+"""Small deliveries with only the fields that a test is about."""
+
+import orjson
+
+from fiscalstream.delivery import Delivery
+from fiscalstream.simulator import Webhook
+from fiscalstream.vendor.access_key import check_digit
+from fiscalstream.vendor.catalogue import KINDS
+
+RECEIVED = "2026-12-10T18:00:00Z"
+
+
+def at(hour):
+    return f"2026-12-10T{hour:02}:00:00Z"
+
+
+def key(number, kind="nfe"):
+    if kind == "nfse":
+        return f"35503082211222333000181{number:013}26120000000017"
+    head = f"35261211222333000181{KINDS[kind].model}001{number:09}100000042"
+    return head + check_digit(head)
+
+
+def delivery(body, event_id="1", event_type="", **more):
+    raw = body if isinstance(body, bytes) else orjson.dumps(body)
+    return Delivery(raw, "shop", event_type, str(event_id), received_at=RECEIVED)._replace(**more)
+
+
+def result(event_id, status, kind="nfe", name="D1", **fields):
+    """`fields` are named without their prefix."""
+    named = {KINDS[kind].prefix + field: value for field, value in ({"Id": name, "Status": status} | fields).items()}
+    return delivery({"tipo": KINDS[kind].tipo, "empresaId": "7001"} | named, event_id)
+
+
+def envelope(event_id, event_type, time=None, **data):
+    head = {"version": "1.0", "event_id": str(event_id), "event_type": event_type, "occurred_at": time}
+    return delivery(head | {"data": data}, event_id, event_type)
+
+
+def cancellation(event_id, access_key, time=None, **data):
+    return envelope(event_id, "invoice.canceled", time, chave=access_key, **data)
+
+
+def verdict(event_id, access_key, outcome, time=None, **data):
+    data |= {"chaveAcesso": access_key, "validationStatus": outcome, "verifiedAt": time}
+    return envelope(event_id, "invoice.verify.completed", time, **data)
+
+
+def webhook(one):
+    return Webhook(one.event_type, one.event_id, one.body)

@@ -1,0 +1,100 @@
+"""The agent's rules and the store, with lists in place of topics: for what does not depend on Kafka."""
+
+import time
+from collections import defaultdict
+from typing import NamedTuple
+
+import orjson
+
+from fiscalstream.kafka import records
+from fiscalstream.kafka.installation import Installation
+from fiscalstream.kafka.topics import Topics
+from fiscalstream.vendor.routing import key_for
+from streams.agent.pipeline import Pipeline
+from streams.membership import Membership
+from streams.metrics import Metrics
+from streams.table.store import Store
+
+TOPICS = Topics.under("t")
+
+
+class Record(NamedTuple):
+    offset: int
+    timestamp: int
+    key: bytes
+    value: bytes
+    headers: list
+
+
+class CrashError(Exception):
+    pass
+
+
+class Table:
+    def __init__(self, directory, partitions=3):
+        self.directory, self.partitions = directory, range(partitions)
+        self.installation = Installation("test", partitions, TOPICS)
+        self.logs, self.committed = defaultdict(list), {}
+        self.clock, self.sends_left, self.starts = 1_797_000_000_000, None, 0
+        self.start()
+
+    def start(self):
+        """As a new worker with an empty disk: restores, and goes on from the last commit."""
+        self.starts += 1
+        (directory := self.directory / str(self.starts)).mkdir(parents=True)
+        self.store, self.membership = Store(directory, "test"), Membership("http://worker", 3600)
+        self.membership.heartbeat_sent_at = time.monotonic()
+        for n in self.partitions:
+            self.store.restore(n, [(record.offset, record.value) for record in self.logs[TOPICS.rows, n]])
+        self.pipeline = Pipeline(self.installation, self.store, self, self.membership, Metrics())
+        ends = {place: len(log) for place, log in self.logs.items()}
+        self.pipeline.open({n: self.committed.get(n) for n in self.partitions}, ends)
+
+    def commit(self):
+        self.committed = {n: (point.confirmed, point.metadata()) for n, point in self.pipeline.checkpoints.items()}
+
+    def append(self, topic, partition, key, value, headers):
+        log = self.logs[topic, partition]
+        log.append(Record(len(log), self.clock, key, value, headers))
+        return len(log)
+
+    async def send(self, outgoing, compress=True):
+        """The pipeline's sender. With `sends_left`, the worker crashes after that many more records."""
+        ends = {}
+        for record in outgoing:
+            if self.sends_left is not None:
+                self.sends_left -= 1
+                if self.sends_left < 0:
+                    self.sends_left = None
+                    raise CrashError
+            ends[record[:2]] = self.append(*record)
+        return ends
+
+    def put(self, *deliveries, key=None, hop=None):
+        for one in deliveries:
+            self.append(*records.outgoing(self.installation, key or key_for(one), one, hop))
+
+    def waiting(self):
+        pending = {n: self.logs[TOPICS.deliveries, n][at.expected :] for n, at in self.pipeline.checkpoints.items()}
+        return {n: batch for n, batch in pending.items() if batch}
+
+    async def run(self, *deliveries):
+        self.put(*deliveries)
+        while waiting := self.waiting():
+            await self.pipeline.handle(waiting)
+
+    def read(self, topic):
+        return [record for n in self.partitions for record in self.logs[topic, n]]
+
+    def versions(self):
+        """Each subject's documents, having checked that they come in order and repeat byte for byte."""
+        seen = defaultdict(list)
+        for record in self.read(TOPICS.status):
+            earlier, version = seen[record.key.decode()], orjson.loads(record.value)["data"]["document"]["version"]
+            if version == len(earlier) + 1:
+                earlier.append(record.value)
+            assert record.value == earlier[version - 1]
+        return {name: [orjson.loads(value)["data"]["document"] for value in values] for name, values in seen.items()}
+
+    def reasons(self):
+        return [dict(record.headers)["fiscalstream-reason"].decode() for record in self.read(TOPICS.dead_letters)]
