@@ -1,0 +1,1 @@
+"""What each page asks of the views. Its template has the same name."""

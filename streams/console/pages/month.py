@@ -1,0 +1,52 @@
+"""The month's books, and their download."""
+
+import re
+from datetime import datetime
+
+from aiohttp import web
+
+from fiscalstream.models import Book
+from fiscalstream.times import SAO_PAULO
+from streams.api.context import WORKER
+from streams.console.addresses import asked
+from streams.console.rendering import render
+from streams.export.download import month_file
+from streams.views import books
+from streams.views.filters import MONTH, BookFilters, IssuerFilters
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/month")
+async def summary(request: web.Request) -> web.Response:
+    month = _month(request)
+    found = await books.summaries(request.config_dict[WORKER].queries.cluster, month, asked(request, BookFilters))
+    return render(
+        request,
+        "month",
+        month=month,
+        before=_shifted(month, -1),
+        after=_shifted(month, 1),
+        books=[Book.model_validate_json(item) for item in found.items],
+        next=found.next,
+    )
+
+
+@routes.get("/month.csv")
+async def csv(request: web.Request) -> web.StreamResponse:
+    return await month_file(request, _month(request), "csv", asked(request, IssuerFilters))
+
+
+@routes.get("/month.xlsx")
+async def xlsx(request: web.Request) -> web.StreamResponse:
+    return await month_file(request, _month(request), "xlsx", asked(request, IssuerFilters))
+
+
+def _month(request: web.Request) -> str:
+    return request.query.get("month", "").strip() or datetime.now(SAO_PAULO).strftime("%Y-%m")
+
+
+def _shifted(month: str, by: int) -> str:
+    year, index = divmod(int(month[:4]) * 12 + int(month[5:]) - 1 + by, 12)
+    shifted = f"{year:04}-{index + 1:02}"
+    return shifted if re.fullmatch(MONTH, shifted) else month
