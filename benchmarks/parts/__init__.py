@@ -1,0 +1,1 @@
+"""One module per part. Each has `measure`, which returns its figures or raises WrongOutputError."""

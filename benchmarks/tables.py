@@ -1,0 +1,165 @@
+"""The generated sections of the page, in Markdown."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from benchmarks import sizing
+from benchmarks.contenders import CONTENDERS
+from benchmarks.parts.latency import RATES
+from benchmarks.results import Results
+from benchmarks.targets import QUERIES, TARGETS
+
+_BYTES = {"TB": 1e12, "GB": 1e9, "MB": 1e6}
+_TIMES = {"days": 86_400, "h": 3600, "min": 60, "s": 1}
+
+
+def number(value: float) -> str:
+    return f"{value:z,.{0 if abs(value) >= 20 else 1 if abs(value) >= 3 else 2}f}"
+
+
+def _in_units(value: float, units: dict[str, float]) -> str:
+    unit = next((name for name, size in units.items() if value >= size), list(units)[-1])
+    return f"{number(value / units[unit])} {unit}"
+
+
+def _table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    names = list(head)
+    lines = [names, ["---"] + ["---:"] * (len(names) - 1), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _cell(results: Results, name: str) -> str:
+    """The figure, with the range of its runs where they differ."""
+    low, high = (number(end(results.runs(name))) for end in (min, max))
+    return number(results[name]) + (f" ({low} to {high})" if low != high and not name.endswith("peak_mib") else "")
+
+
+def _grid(results: Results, rows: dict[str, str], columns: dict[str, str]) -> str:
+    """Rows map a label to `<part>.<of>`, and columns to a figure's name."""
+    lines = ([label, *(_cell(results, f"{of}.{name}") for name in columns.values())] for label, of in rows.items())
+    return _table(["", *columns], lines)
+
+
+def _upright(results: Results, columns: dict[str, str], rows: dict[str, str]) -> str:
+    """`_grid`, turned on its side."""
+    lines = ([label, *(_cell(results, f"{of}.{name}") for of in columns.values())] for label, name in rows.items())
+    return _table(["", *columns], lines)
+
+
+def _hardware(results: Results) -> str:
+    parts = defaultdict(list)
+    for name, part in results.parts.items():
+        parts[f"{part['date']} on {part['machine']}, with {part['software']}"].append(f"`{name}`")
+    return "\n".join(f"- {', '.join(names)}: {where}." for where, names in parts.items())
+
+
+def _targets(results: Results) -> str:
+    rows = (
+        [target.label, number(target.value(results)), f"{target.limit:,g}", target.verdict(results)]
+        for target in TARGETS
+        if target.part in results.parts
+    )
+    return _table(["Measure", "Figure", "At most", ""], rows)
+
+
+def _workers(results: Results) -> str:
+    rows = {f"{c.label}, {'whole' if c.does_whole_job else 'small'} job": f"workers.{c.name}" for c in CONTENDERS}
+    columns = {"CPU per delivery, µs": "cpu_us", "Deliveries a second": "per_second", "Peak MiB": "peak_mib"}
+    return (
+        f"{_grid(results, rows, columns | {'Documents a run': 'documents'})}\n\n"
+        f"Restoring our worker from the changelog takes {_cell(results, 'workers.restore.cpu_us')} µs of CPU per "
+        f"delivery. A delivery takes {number(results['workers.disk.worker_bytes'])} bytes of the worker's disk and "
+        f"{number(results['workers.disk.kafka_bytes'])} of Kafka's, over all topics, with one replica."
+    )
+
+
+def _scale(results: Results) -> str:
+    labels = {
+        "base": "{} documents",
+        "tenfold": "{} documents",
+        "tenfold_restore": "Restoring {} documents",
+        "one_document": "One document with {} events",
+    }
+    rows = {label.format(number(results[f"scale.{of}.size"])): f"scale.{of}" for of, label in labels.items()}
+    return _grid(results, rows, {"CPU per delivery, µs": "cpu_us", "Peak MiB": "peak_mib"})
+
+
+def _ingress(results: Results) -> str:
+    rows = {"Fiscalstream": "ingress.ours", "Bare aiohttp": "ingress.aiohttp"}
+    columns = {"CPU per request, µs": "cpu_us", "Requests a second": "per_second", "Peak MiB": "peak_mib"}
+    return _grid(results, rows, columns)
+
+
+def _latency(results: Results) -> str:
+    rows = {
+        "To the 200, p50, ms": "answer_p50_ms",
+        "To the 200, p99, ms": "answer_p99_ms",
+        "To the status record, p50, ms": "status_p50_ms",
+        "To the status record, p99, ms": "status_p99_ms",
+        "Backlog's growth, % of arrivals": "growth_percent",
+        "Ingress CPU per delivery, µs": "ingress_cpu_us",
+        "Worker CPU per delivery, µs": "worker_cpu_us",
+        "Ingress's peak MiB": "ingress_peak_mib",
+        "Worker's peak MiB": "worker_peak_mib",
+        "Kafka's disk per delivery, bytes": "kafka_bytes",
+    }
+    return (
+        f"{_upright(results, {f'{rate:,} a second': f'latency.at_{rate}' for rate in RATES}, rows)}\n\n"
+        f"At rest the ingress uses {results['latency.idle.ingress_percent']:.1f}% of a core "
+        f"and the worker {results['latency.idle.worker_percent']:.1f}%."
+    )
+
+
+def _queries(results: Results) -> str:
+    columns = [(size, rank) for size in ("small", "large") for rank in ("p50", "p99")]
+    head = [f"{rank} at {number(results[f'queries.{size}.documents'])}" for size, rank in columns]
+    rows = (
+        [label, *(number(results[f"queries.{size}.{name}_{rank}_ms"]) for size, rank in columns)]
+        for name, label in QUERIES.items()
+    )
+    return _table(["Milliseconds, by documents held", *head], rows)
+
+
+def _export(results: Results) -> str:
+    rows = {
+        "Documents in the month": "documents",
+        "Rows": "rows",
+        "File, MiB": "mib",
+        "Seconds": "seconds",
+        "Worker's peak MiB, load included": "peak_mib",
+        "Status records published meanwhile": "records_meanwhile",
+        "Their wait, p50, ms": "status_p50_ms",
+        "Their wait, p99, ms": "status_p99_ms",
+        "Their longest wait, ms": "status_max_ms",
+    }
+    return _upright(results, {"One export": "export.month"}, rows)
+
+
+def _sizing(results: Results) -> str:
+    rows: dict[str, Callable[[sizing.Size], str]] = {
+        "Deliveries a second at the peak": lambda size: number(size.peak_per_second),
+        "Ingresses": lambda size: str(size.ingresses),
+        "Workers": lambda size: str(size.workers),
+        "Partitions": lambda size: str(size.partitions),
+        "Workers' disk a year, in all": lambda size: _in_units(size.worker_bytes_a_year, _BYTES),
+        "Kafka's disk a year, per replica": lambda size: _in_units(size.kafka_bytes_a_year, _BYTES),
+        "Restoring one worker's share of a year": lambda size: _in_units(size.restore_seconds_a_year, _TIMES),
+    }
+    sizes = [sizing.size(results, volume) for volume in sizing.VOLUMES]
+    head = ["Documents a day", *(f"{volume:,}" for volume in sizing.VOLUMES)]
+    return _table(head, ([label, *map(cell, sizes)] for label, cell in rows.items()))
+
+
+# By the name in the page's marker: the parts that it needs, and what draws it.
+SECTIONS: dict[str, tuple[tuple[str, ...], Callable[[Results], str]]] = {
+    "chart": (("workers",), lambda _: "![CPU per delivery of each contender](images/performance.svg)"),
+    "targets": (("workers",), _targets),
+    "workers": (("workers",), _workers),
+    "scale": (("scale",), _scale),
+    "ingress": (("ingress",), _ingress),
+    "latency": (("latency",), _latency),
+    "queries": (("queries",), _queries),
+    "export": (("export",), _export),
+    "sizing": (("workers", "scale", "latency"), _sizing),
+    "hardware": (("workers",), _hardware),
+}
