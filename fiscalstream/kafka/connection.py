@@ -1,20 +1,44 @@
 """Reaching Kafka: the options of every client, and why a connection fails."""
 
 import asyncio
+import re
+import socket
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, errors
-from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.conn import AIOKafkaConnection, collect_hosts, create_conn
+from aiokafka.protocol.admin import SaslHandShakeRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 from fiscalstream.errors import FiscalstreamError, NeedsOperatorError, TryAgainError
 from fiscalstream.settings import PREFIX, Settings
 
 KAFKA_TROUBLE = (errors.KafkaError, OSError, TimeoutError)
+_CLIENT_ID = "fiscalstream"
 _PROBE_SECONDS = 5
+_TLS_ALERT = b"\x15\x03"  # how such a record starts
+_CERTIFICATE_ALERT = re.compile(r"ALERT_(.*CERTIFICATE|UNKNOWN_CA|HANDSHAKE_FAILURE|ACCESS_DENIED)")
+_HANG_UPS = (errors.KafkaConnectionError, ConnectionResetError, BrokenPipeError, ssl.SSLError)
+_PROTOCOL = PREFIX + "KAFKA_SECURITY_PROTOCOL"
+_HANGS_UP = f"takes the connection and hangs up: if that lasts, check the port and {_PROTOCOL}"
+_SILENT = f"does not answer: start it, or check {PREFIX}KAFKA_BOOTSTRAP"
+_send = AIOKafkaConnection.send
+
+
+def _send_creating_no_topic(self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+    """aiokafka has the broker create any topic that it asks about, and has no option against it.
+
+    A deleted topic would come back empty, with a week's retention. Others' clients are left as they are.
+    """
+    if type(request) is MetadataRequest and self._client_id == _CLIENT_ID:
+        request._allow_auto_topic_creation = False
+    return _send(self, request, *args, **kwargs)
+
+
+AIOKafkaConnection.send = _send_creating_no_topic
 
 
 def client_options(settings: Settings) -> dict[str, Any]:
@@ -36,7 +60,7 @@ async def reading(settings: Settings, **options: Any) -> AsyncIterator[Any]:
 
 def _security(settings: Settings) -> dict[str, Any]:
     options: dict[str, Any] = {
-        "client_id": "fiscalstream",
+        "client_id": _CLIENT_ID,
         "security_protocol": settings.kafka_security_protocol,
     }
     if settings.kafka_security_protocol.endswith("SSL"):
@@ -68,49 +92,83 @@ async def probe(settings: Settings) -> None:
     """Returns once one broker has let us in.
 
     aiokafka's clients report every failure as "unable to bootstrap". This tells a broker that is
-    not up yet (TryAgainError) from one that refuses our password or certificate (NeedsOperatorError).
+    not up yet (TryAgainError) from one that refuses our password, certificate or protocol
+    (NeedsOperatorError). The second needs the broker's own word: a mere hang-up is never enough.
     """
-    failures = []
+    failures: list[FiscalstreamError] = []
+    security = _security(settings)
     for host, port, _ in collect_hosts(settings.kafka_bootstrap):
         try:
-            async with asyncio.timeout(_PROBE_SECONDS):
-                connection = await create_conn(host, port, **_security(settings))
-                try:
-                    await connection.send(MetadataRequest([]))
-                finally:
-                    connection.close()
-        except (*KAFKA_TROUBLE, ValueError) as error:  # ValueError: the broker failed SCRAM's proof
-            failures.append(_explained(error, f"Kafka at {host}:{port}"))
-        else:
+            await _ask(host, port, MetadataRequest([]), security)
             return
+        except (*KAFKA_TROUBLE, ValueError) as error:  # ValueError: the broker failed SCRAM's proof
+            broker, has_hung_up = f"Kafka at {host}:{port}", isinstance(error, _HANG_UPS)
+            refusal = _refusal(error) or (has_hung_up and await _why_it_hangs_up(host, port, security))
+            if refusal:
+                failures.append(NeedsOperatorError(f"{broker} {refusal}"))
+            else:
+                failures.append(TryAgainError(f"{broker} {_HANGS_UP if has_hung_up else _SILENT}"))
     raise max(failures, key=lambda failure: isinstance(failure, NeedsOperatorError))
 
 
-def _explained(error: Exception, broker: str) -> FiscalstreamError:
+async def _ask(host: str, port: int, request: Any, security: dict[str, Any]) -> Any:
+    async with asyncio.timeout(_PROBE_SECONDS):
+        connection = await create_conn(host, port, **security)
+        try:
+            return await connection.send(request)
+        finally:
+            connection.close()
+
+
+def _refusal(error: Exception) -> str | None:
+    """What the broker holds against us, with the cure, where the error says."""
     cause = error.__cause__ or error
     if isinstance(cause, ssl.SSLCertVerificationError):
-        return NeedsOperatorError(
-            f"{broker} has a certificate that we cannot trust ({cause.verify_message}): "
-            f"check {PREFIX}KAFKA_CA_FILE and the host's name"
-        )
-    if isinstance(cause, ssl.SSLError) and "ALERT" in (cause.reason or ""):
-        return NeedsOperatorError(
-            f"{broker} refused our certificate, or the lack of one ({cause.reason}): "
+        why = cause.verify_message.rstrip(".")
+        if "mismatch" in why:
+            return f"has a certificate for another name ({why}): use its own name in {PREFIX}KAFKA_BOOTSTRAP"
+        return f"has a certificate that we cannot trust ({why}): check {PREFIX}KAFKA_CA_FILE"
+    if isinstance(cause, ssl.SSLError) and _CERTIFICATE_ALERT.search(cause.reason or ""):
+        return (
+            f"refused our certificate, or the lack of one ({cause.reason}): "
             f"check {PREFIX}KAFKA_CERT_FILE and {PREFIX}KAFKA_KEY_FILE"
         )
+    if isinstance(cause, asyncio.IncompleteReadError) and (cause.expected or 0).to_bytes(4)[:2] == _TLS_ALERT:
+        return f"expects TLS: set {_PROTOCOL} to SSL or SASL_SSL"  # aiokafka took the alert for a length
     if isinstance(error, errors.SaslAuthenticationFailed | ValueError):
-        return NeedsOperatorError(
-            f"{broker} refused the user name or password: "
-            f"check {PREFIX}KAFKA_SASL_USERNAME and {PREFIX}KAFKA_SASL_PASSWORD"
-        )
-    if isinstance(error, errors.UnsupportedSaslMechanismError | errors.IllegalSaslStateError):
-        return NeedsOperatorError(
-            f"{broker} does not offer this kind of SASL: "
-            f"check {PREFIX}KAFKA_SASL_MECHANISM and {PREFIX}KAFKA_SECURITY_PROTOCOL"
-        )
-    if isinstance(error, errors.KafkaConnectionError | ConnectionResetError | ssl.SSLError):
-        return TryAgainError(
-            f"{broker} takes the connection and hangs up: if that lasts, check that "
-            f"{PREFIX}KAFKA_SECURITY_PROTOCOL and the client certificate are what its port expects"
-        )
-    return TryAgainError(f"{broker} does not answer: start it, or check {PREFIX}KAFKA_BOOTSTRAP")
+        return f"refused the user name or password: check {PREFIX}KAFKA_SASL_USERNAME and {PREFIX}KAFKA_SASL_PASSWORD"
+    if isinstance(error, errors.UnsupportedSaslMechanismError):
+        return f"does not offer this SASL mechanism: check {PREFIX}KAFKA_SASL_MECHANISM"
+    if isinstance(error, errors.IllegalSaslStateError):
+        return f"does not use SASL on this port: check the port and {_PROTOCOL}"
+    return None
+
+
+async def _why_it_hangs_up(host: str, port: int, security: dict[str, Any]) -> str | None:
+    """Asks again in other ways, none of which sends a password. A proxy with no broker behind it answers none."""
+    protocol, context = security["security_protocol"], security.get("ssl_context")
+    offer = SaslHandShakeRequest("NONE")  # any Kafka answers it before a login, with the mechanisms that it has
+    if context:
+        with suppress(*KAFKA_TROUBLE):
+            await _ask(host, port, offer, {"client_id": _CLIENT_ID})
+            return f"does not use TLS on this port: check the port and {_PROTOCOL}"
+    if not protocol.startswith("SASL"):
+        with suppress(*KAFKA_TROUBLE):
+            if mechanisms := (await _ask(host, port, offer, security)).enabled_mechanisms:
+                offered = ", ".join(re.findall(r"[A-Z0-9_-]+", " ".join(sorted(mechanisms))))
+                return f"expects a SASL login ({offered}): set {_PROTOCOL} to SASL_{protocol}"
+    if context:
+        try:
+            await asyncio.to_thread(_listen_for_alert, host, port, context)
+        except OSError as error:
+            return _refusal(error)
+    return None
+
+
+def _listen_for_alert(host: str, port: int, context: ssl.SSLContext) -> None:
+    """TLS 1.3 judges our certificate after our handshake is over. If we then write, a reset may hide the verdict."""
+    with (
+        socket.create_connection((host, port), _PROBE_SECONDS) as bare,
+        context.wrap_socket(bare, server_hostname=host) as secured,
+    ):
+        secured.recv(1)

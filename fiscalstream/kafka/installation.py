@@ -12,6 +12,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from fiscalstream import limits
 from fiscalstream.errors import NeedsOperatorError, TryAgainError
+from fiscalstream.kafka import acls
 from fiscalstream.kafka.connection import KAFKA_TROUBLE, client_options, probe, reading
 from fiscalstream.kafka.sender import Sender
 from fiscalstream.kafka.topics import Existing, Topics
@@ -39,18 +40,22 @@ async def prepare(settings: Settings, needed: Collection[str] | None = None) -> 
     """Sets a new installation up, or checks the `needed` topics (by default all) of an existing one.
 
     Safe to run from many processes at once. Raises TryAgainError while Kafka is away, and
-    NeedsOperatorError where it refuses us or a topic would lose data.
+    NeedsOperatorError where it refuses us or a topic would lose data. A caller that needs all
+    topics must have a worker's ACLs on them, and any other an ingress's.
     """
-    topics = Topics.under(settings.topic_prefix)
+    topics, role = Topics.under(settings.topic_prefix), acls.Role.INGRESS if needed else acls.Role.WORKER
     async with administering(settings) as admin:
         existing = await describe_existing(admin, topics)
+        for operation, _, name in acls.topic_grants(role, topics):
+            if name in existing and operation in existing[name].denied:
+                raise NeedsOperatorError(acls.refusal(operation, name))
         installation = await find(settings, existing)
         if installation is None:
             await _create_missing(admin, settings, existing)
             existing = await describe_existing(admin, topics)
             if len(existing) < len(topics):
                 raise TryAgainError("the new topics are not visible yet")
-            _check(topics, topics, existing, existing[topics.deliveries].partitions)
+            _check(topics, topics, existing, partitions_to_be(settings, existing))
             installation = await _found(settings, existing)
         _check(topics, needed or topics, existing, installation.partitions)
         return installation
@@ -68,6 +73,12 @@ async def administering(settings: Settings) -> AsyncIterator[Any]:
         yield admin
     except _FORBIDDEN as error:
         raise NeedsOperatorError(f"Kafka does not allow us this ({error}): {_ASK_ADMINISTRATOR}") from None
+    except errors.NodeNotReadyError:
+        addresses = ", ".join(sorted(f"{broker.host}:{broker.port}" for broker in admin._client.cluster.brokers()))
+        raise TryAgainError(
+            f"Kafka sends us on to {addresses}, where a broker does not answer: "
+            "if that lasts, check the brokers' advertised.listeners"
+        ) from None
     except KAFKA_TROUBLE as error:
         raise TryAgainError(f"Kafka is not ready: {describe(error)}") from None
     finally:
@@ -75,16 +86,24 @@ async def administering(settings: Settings) -> AsyncIterator[Any]:
 
 
 async def describe_existing(admin: Any, topics: Topics) -> dict[str, Existing]:
-    # Asking for topics by name would create them, with a week's retention, on a broker that allows it.
-    listed = {t["topic"]: t["partitions"] for t in await admin.describe_topics() if t["topic"] in topics}
-    existing = {}
+    """Those of the topics that exist. Raises NeedsOperatorError for one that this user may not look at."""
+    listed, existing = {}, {}
+    for topic in await acls.metadata_with_denials(admin, topics):
+        name, code = topic["topic"], topic["error_code"]
+        if code == errors.TopicAuthorizationFailedError.errno:
+            raise NeedsOperatorError(acls.refusal("Describe", name))
+        if code != errors.UnknownTopicOrPartitionError.errno:
+            listed[name] = topic
     resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in listed]
     for answer in await admin.describe_configs(resources):
         for code, _, _, name, entries in answer.resources:
-            if code or not listed[name]:
+            partitions, denied = listed[name]["partitions"], listed[name]["denied"]
+            if code == errors.TopicAuthorizationFailedError.errno:
+                raise NeedsOperatorError(acls.refusal("DescribeConfigs", name))
+            if code or not partitions:
                 raise (errors.for_code(code) if code else errors.LeaderNotAvailableError)(name)
             config = {entry[0]: entry[1] for entry in entries}
-            existing[name] = Existing(len(listed[name]), len(listed[name][0]["replicas"]), config)
+            existing[name] = Existing(len(partitions), len(partitions[0]["replicas"]), config, denied)
     return existing
 
 
@@ -92,13 +111,13 @@ async def find(settings: Settings, existing: dict[str, Existing]) -> Installatio
     """The installation under the settings' prefix, or None where nothing has been set up yet."""
     topics = Topics.under(settings.topic_prefix)
     async with reading(settings, request_timeout_ms=_TIMEOUT_SECONDS * 1000) as reader:
-        # In this order: whoever wrote a delivery had found the record, so it is there for us too.
-        in_use = await _has_records(reader, topics.deliveries, existing)
+        # In this order: whoever wrote to these had found the record, so it is there for us too.
+        in_use = [name for name in (topics.deliveries, topics.rows) if await _has_records(reader, name, existing)]
         if await _has_records(reader, topics.installation, existing):
             return await _read(reader, topics)
     if in_use:
         raise NeedsOperatorError(
-            f"{topics.deliveries} holds records but {topics.installation} is empty or gone: "
+            f"{in_use[0]} holds records but {topics.installation} is empty or gone: "
             f"restore that topic, or start anew under another {PREFIX}TOPIC_PREFIX"
         )
     return None
@@ -136,7 +155,7 @@ async def _read(reader: Any, topics: Topics) -> Installation:
 async def _found(settings: Settings, existing: dict[str, Existing]) -> Installation:
     """Proposes the permanent facts. Of several proposals, that at offset 0 stands."""
     topics, name = Topics.under(settings.topic_prefix), uuid.uuid4().hex
-    partitions = min(existing[topics.deliveries].partitions, limits.PARTITIONS)
+    partitions = partitions_to_be(settings, existing)
     facts = orjson.dumps({"format": FORMAT, "partitions": partitions, "installation": name})
     async with aclosing(await Sender.connect(settings, _TIMEOUT_SECONDS)) as sender:
         await sender.send([(topics.installation, 0, name.encode(), facts, [])])
@@ -146,10 +165,20 @@ async def _found(settings: Settings, existing: dict[str, Existing]) -> Installat
     return installation
 
 
+def partitions_to_be(settings: Settings, existing: dict[str, Existing]) -> int:
+    """The permanent count of an installation that is yet to be made: a deliveries topic that exists decides it."""
+    deliveries = existing.get(Topics.under(settings.topic_prefix).deliveries)
+    return min(deliveries.partitions, limits.PARTITIONS) if deliveries else settings.partitions
+
+
+def replicas_to_be(settings: Settings, brokers: int) -> int:
+    return settings.replication_factor or min(3, brokers)
+
+
 async def _create_missing(admin: Any, settings: Settings, existing: dict[str, Existing]) -> None:
     topics = Topics.under(settings.topic_prefix)
-    replicas = settings.replication_factor or min(3, len((await admin.describe_cluster())["brokers"]))
-    partitions = existing[topics.deliveries].partitions if topics.deliveries in existing else settings.partitions
+    replicas = replicas_to_be(settings, len((await admin.describe_cluster())["brokers"]))
+    partitions = partitions_to_be(settings, existing)
     missing = [
         NewTopic(name, topics.partitions_needed(name, partitions), replicas, None, topics.config(name, replicas))
         for name in topics
@@ -158,13 +187,15 @@ async def _create_missing(admin: Any, settings: Settings, existing: dict[str, Ex
     for name, code, *_ in (await admin.create_topics(missing)).topic_errors if missing else ():
         if code == errors.InvalidReplicationFactorError.errno:
             raise TryAgainError(f"{name} needs {replicas} brokers: start them, or lower {PREFIX}REPLICATION_FACTOR")
+        if issubclass(errors.for_code(code), _FORBIDDEN):
+            raise NeedsOperatorError(f"{name} does not exist and Kafka does not let us create it: {_ASK_ADMINISTRATOR}")
         if code and code != errors.TopicAlreadyExistsError.errno:
             raise errors.for_code(code)(f"creating {name}")
 
 
 def faults_of(topics: Topics, name: str, existing: dict[str, Existing], partitions: int) -> list[str]:
     if name not in existing:
-        return [f"{name} is gone or hidden from us, and an empty one would hide the loss: {_ASK_ADMINISTRATOR}"]
+        return [f"{name} is gone, and an empty one would hide the loss: restore it, as docs/going-live.md describes"]
     return list(topics.faults(name, existing[name], partitions))
 
 

@@ -60,6 +60,7 @@ class Existing(NamedTuple):
     partitions: int
     replicas: int
     config: Mapping[str, str]
+    denied: frozenset[str] = frozenset()  # operations that this user may not do on it
 
 
 def partition_for(key: bytes, partitions: int) -> int:

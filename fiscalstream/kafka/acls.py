@@ -1,0 +1,117 @@
+"""What each role must be allowed in Kafka, and asking a broker what it does allow."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Any, Literal, NamedTuple
+
+from aiokafka.protocol.api import Request, RequestStruct, Response
+from aiokafka.protocol.types import Array, Boolean, Int16, Int32, Schema, String
+
+from fiscalstream.kafka.topics import Topics
+
+# By their names in kafka-acls.sh, with their numbers in the protocol.
+OPERATIONS = {"Read": 3, "Write": 4, "Describe": 8, "DescribeConfigs": 10}
+
+
+class Role(StrEnum):
+    INGRESS = "ingress"
+    WORKER = "worker"
+    SUBSCRIBER = "subscriber"
+    OPERATOR = "operator"  # the commands
+
+
+# Whoever writes deliveries may be the first to start, and then checks every topic and records the installation.
+_CHECKS = {"Describe": Topics._fields, "DescribeConfigs": Topics._fields}
+_TOPICS_OF: dict[Role, dict[str, tuple[str, ...]]] = {
+    Role.INGRESS: {"Read": ("installation",), "Write": ("deliveries", "installation"), **_CHECKS},
+    Role.WORKER: {"Read": ("deliveries", "rows", "installation"), "Write": Topics._fields, **_CHECKS},
+    Role.SUBSCRIBER: {"Read": ("status", "notices")},
+    Role.OPERATOR: {
+        "Read": ("status", "notices", "dead_letters", "installation"),
+        "Write": ("deliveries", "installation"),
+        **_CHECKS,
+    },
+}
+
+
+class Grant(NamedTuple):
+    operation: str
+    resource: Literal["topic", "group"]
+    name: str
+
+
+def topic_grants(role: Role, topics: Topics) -> Iterator[Grant]:
+    for operation, fields in _TOPICS_OF[role].items():
+        for field in fields:
+            yield Grant(operation, "topic", getattr(topics, field))
+
+
+def grants(role: Role, prefix: str, subscriber_group: str) -> list[Grant]:
+    """All that the role needs once the topics exist."""
+    group = {Role.WORKER: prefix, Role.SUBSCRIBER: subscriber_group}.get(role)
+    return [*topic_grants(role, Topics.under(prefix)), *([Grant("Read", "group", group)] if group else [])]
+
+
+def refusal(operation: str, topic: str) -> str:
+    return f"Kafka does not allow this user {operation} on {topic}: `fiscalstream topics` prints the ACLs to add"
+
+
+async def metadata_with_denials(admin: Any, topics: Topics) -> list[dict[str, Any]]:
+    """Each topic's metadata, with the operations that this user is `denied`. It creates no topic.
+
+    Without it, a missing Write would show only when the first delivery is refused.
+    """
+    answer = await admin._send_request(_Metadata(list(topics)))
+    described: list[dict[str, Any]] = answer.to_object()["topics"]
+    for topic in described:
+        bits = topic["authorized_operations"]  # negative where the broker does not say
+        topic["denied"] = frozenset(name for name, bit in OPERATIONS.items() if bits >= 0 and not bits >> bit & 1)
+    return described
+
+
+# Version 8 of Kafka's Metadata request (Kafka 2.3) is the first to tell, and aiokafka stops at 5.
+_TEXT = String("utf-8")
+_PARTITIONS = Array(
+    ("error_code", Int16),
+    *[(name, Int32) for name in ("partition", "leader", "leader_epoch")],
+    *[(name, Array(Int32)) for name in ("replicas", "isr", "offline_replicas")],
+)
+_TOPICS = Array(
+    ("error_code", Int16),
+    ("topic", _TEXT),
+    ("is_internal", Boolean),
+    ("partitions", _PARTITIONS),
+    ("authorized_operations", Int32),
+)
+
+
+class _Answer(Response):  # type: ignore[misc]
+    API_KEY, API_VERSION = 3, 8
+    SCHEMA = Schema(
+        ("throttle_time_ms", Int32),
+        ("brokers", Array(("node_id", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT))),
+        ("cluster_id", _TEXT),
+        ("controller_id", Int32),
+        ("topics", _TOPICS),
+        ("cluster_authorized_operations", Int32),
+    )
+
+
+class _Question(RequestStruct):  # type: ignore[misc]
+    API_KEY, API_VERSION, RESPONSE_TYPE = 3, 8, _Answer
+    SCHEMA = Schema(
+        ("topics", Array(_TEXT)),
+        ("allow_auto_topic_creation", Boolean),
+        ("include_cluster_authorized_operations", Boolean),
+        ("include_topic_authorized_operations", Boolean),
+    )
+
+
+class _Metadata(Request[_Question]):  # type: ignore[misc]
+    API_KEY = 3
+
+    def __init__(self, topics: list[str]) -> None:
+        self._topics = topics
+
+    def build(self, _: object) -> _Question:
+        return _Question(self._topics, False, False, True)
