@@ -9,6 +9,7 @@ from aiohttp import web
 from streams.api import health, routes
 from streams.api.context import WORKER, Worker
 from streams.api.problems import as_problems
+from streams.console import app as console
 
 
 @asynccontextmanager
@@ -16,6 +17,7 @@ async def serving(worker: Worker, listener: socket.socket) -> AsyncIterator[None
     app = web.Application(middlewares=[as_problems, routes.behind_token])
     app[WORKER] = worker
     app.add_routes([*health.routes, *routes.routes])
+    console.mount(app)
     runner = web.AppRunner(app, access_log=None, keepalive_timeout=75, shutdown_timeout=2, handler_cancellation=True)
     await runner.setup()
     try:

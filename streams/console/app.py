@@ -22,7 +22,7 @@ _HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
-_PUBLIC = ("static", "language", "sign-in")
+_PUBLIC = ("static", "language", "sign_in")
 _log = Sparingly()
 
 

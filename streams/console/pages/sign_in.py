@@ -14,14 +14,14 @@ routes = web.RouteTableDef()
 _log = Sparingly()
 
 
-@routes.get("/sign-in", name="sign-in")
+@routes.get("/sign-in", name="sign_in")
 async def form(request: web.Request) -> web.Response:
     if session.is_open(request):
         return redirect(request.query.get("next", ROOT))
     return render(request, "sign_in", refused=False)
 
 
-@routes.post("/sign-in", name="sign-in")
+@routes.post("/sign-in", name="sign_in")
 async def sign_in(request: web.Request) -> web.Response:
     fields = dict(parse_qsl((await request.read()).decode(errors="replace")))
     if not request.config_dict[WORKER].is_api_token(fields.get("token", "").strip()):
