@@ -1,0 +1,56 @@
+"""Other builds of the product, each as Python that runs in its process before the command."""
+
+COMMITS_EARLY = """
+from aiokafka import TopicPartition
+from streams.mends.consumer import Consumer
+
+hand_over = Consumer._hand_over
+
+async def commit_first(self, place, batch):
+    if place.topic == self._topics.deliveries:
+        due = {
+            TopicPartition(place.topic, n): (records[-1].offset + 1, self._pipeline.checkpoints[n].metadata())
+            for n, records in batch.records.items()
+        }
+        try:
+            await self._thread.with_client(lambda client: client.commit(due))
+        except Exception:
+            pass
+    await hand_over(self, place, batch)
+
+Consumer._hand_over = commit_first
+"""
+
+ANSWERS_BEFORE_STORING = """
+import asyncio
+from ingress.outlet import Outlet
+
+store, storing = Outlet.store, []
+
+async def answer_first(self, delivery):
+    storing.append(asyncio.create_task(store(self, delivery)))
+    return "published"
+
+Outlet.store = answer_first
+"""
+
+ANSWERS_WHEN_CUT_OFF = """
+from streams.membership import Membership, Phase
+
+Membership.is_serving = property(lambda self: self.phase is Phase.RUNNING)
+"""
+
+
+def with_changed_rules(mark):
+    """A release that would publish other bytes for every version of every document."""
+    return f"""
+from fiscalstream.lifecycle import events
+
+next_version = events.next_version
+
+def marked(last, state, *rest):
+    state["digest"] = {mark!r}
+    return next_version(last, state, *rest)
+
+events.next_version = marked
+"""

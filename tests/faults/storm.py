@@ -1,0 +1,169 @@
+"""Two ingresses and two workers under steady traffic, while faults strike one after another."""
+
+import asyncio
+import shutil
+import signal
+import time
+from contextlib import asynccontextmanager
+from random import Random
+
+from tests.faults.judge import Evidence, Verdict
+from tests.faults.sender import Sender
+from tests.faults.witness import Witness
+from tests.support.stack import Stack, eventually
+
+PATIENCE = 180  # seconds for anything that must happen by itself
+
+
+async def weather(root, brokers, faults, seed, *, worker_build=None, ingress_build=None):
+    """Runs the faults in an order that the seed decides. A build is Python that changes the product."""
+    async with Stack(root, brokers.bootstrap) as stack:
+        storm = Storm(stack, brokers, seed, worker_build, ingress_build)
+        verdict = Verdict(await storm.run(storm.chance.sample(faults, len(faults))))
+        # Otherwise the stack prints the end of every log, which here would bury the verdict.
+        while stack.services:
+            stack.services.pop().stop()
+    return verdict
+
+
+class Storm:
+    """The first ingress and the first worker reach Kafka over `brokers.link`, and the others directly."""
+
+    def __init__(self, stack, brokers, seed, worker_build, ingress_build):
+        self.stack, self.brokers, self.chance = stack, brokers, Random(seed)
+        paths = brokers.linked_bootstrap, brokers.bootstrap
+        self.ingresses = [stack.launch("ingress", ingress_build, KAFKA_BOOTSTRAP=path) for path in paths]
+        self.workers = [stack.launch("worker", worker_build, KAFKA_BOOTSTRAP=path) for path in paths]
+        self.sender, self.witness = Sender(self.ingresses, seed), Witness(stack, seed)
+        self.writes_fail = False  # a fault sets it, and it excuses a worker's exit until all is calm again
+        self._struck, self._exits, self._mishaps = [], [], []
+        self._held, self._began = set(), time.monotonic()
+
+    async def run(self, faults):
+        stack, witness = self.stack, self.witness
+        await stack.ready(*self.ingresses, *self.workers, timeout=PATIENCE)
+        async with asyncio.TaskGroup() as tasks:
+            jobs = self._supervise(), witness.subscribe(), *map(witness.question, self.workers)
+            watching, sending = [tasks.create_task(job) for job in jobs], tasks.create_task(self.sender.run())
+            await self._noting("the faults", self._strike(faults))
+            self.sender.has_more = False
+            await sending
+            await self._noting("settling", stack.settle(PATIENCE))
+            for task in watching:
+                task.cancel()
+        return await self._evidence()
+
+    # For the faults
+
+    def say(self, words):
+        print(f"{time.monotonic() - self._began:6.1f} s  {words}", flush=True)
+
+    def expect(self, is_so, what):
+        if not is_so:
+            self._mishaps.append(f"{self._struck[-1]}: expected {what}")
+
+    async def until(self, check):
+        return await eventually(check, PATIENCE)
+
+    @asynccontextmanager
+    async def down(self, service, number=signal.SIGKILL, *, wipe=False):
+        """The service is gone for the block, and then started again."""
+        self._held.add(service)
+        was_alive, status = service.alive, await asyncio.to_thread(service.stop, number)
+        if was_alive and number == signal.SIGTERM:
+            self.expect(status == 0, f"a clean stop, not status {status}: {_last_words(service)}")
+        if wipe:
+            shutil.rmtree(service.directory, ignore_errors=True)
+        try:
+            yield
+        finally:
+            service.start()
+            self._held.remove(service)
+
+    async def restart(self, service, number=signal.SIGKILL, *, wipe=False):
+        async with self.down(service, number, wipe=wipe):
+            pass
+
+    async def is_ready(self, service):
+        return (await self.stack.get(service, "/readyz"))[0] == 200
+
+    async def flowing(self, records=5):
+        """Returns once every partition of the status topic has grown."""
+        before, partitions = self.witness.records.copy(), range(self.stack.settings.partitions)
+
+        def every_partition_grows():
+            return all(self.witness.records[n] >= before[n] + records for n in partitions)
+
+        await self.until(every_partition_grows)
+
+    async def calm(self):
+        async def all_are_ready():
+            return all([await self.is_ready(service) for service in self.ingresses + self.workers])
+
+        await self.until(all_are_ready)
+        await self.flowing()
+        await self.until(all_are_ready)
+
+    # The run
+
+    async def _strike(self, faults):
+        await self.calm()
+        for fault in faults:
+            await asyncio.sleep(self.chance.uniform(0, 1))
+            self._struck.append(fault.__name__)
+            self.say(fault.__name__.replace("_", " "))
+            await fault(self)
+            await self.calm()
+            self.writes_fail = False
+
+    async def _noting(self, what, job):
+        """What never recovers is a finding, and the rest is still judged."""
+        try:
+            return await job
+        except AssertionError as error:
+            self._mishaps.append(f"{what}, after {self._struck[-1:]}: {error}")
+
+    async def _supervise(self):
+        while True:
+            for service in self.ingresses + self.workers:
+                if service not in self._held and not service.alive:
+                    self.say(words := f"{service.directory.name} exited: {_last_words(service)}")
+                    if service in self.workers:
+                        self._exits.append((words, self.writes_fail))
+                    else:
+                        self._mishaps.append(words)
+                    service.start()
+            await asyncio.sleep(0.5)
+
+    async def _evidence(self):
+        stack, sender, topics = self.stack, self.sender, self.stack.topics
+        self.say("judging")
+        deliveries, status, notices, dead_letters = [
+            [(r.key.decode(), r.value) for r in await stack.read(topic) if "fiscalstream-hop" not in dict(r.headers)]
+            for topic in (topics.deliveries, topics.status, topics.notices, topics.dead_letters)
+        ]
+        published = {subject for subject, _ in status}
+        views = {"the survivors": await self._noting("the survivors", self._views(self.workers[1], published))}
+        for worker in self.workers:
+            await asyncio.to_thread(worker.stop, signal.SIGTERM)
+        fresh = stack.launch("worker", self.workers[1].patch)
+        views["an empty disk"] = await self._noting("an empty disk", self._views(fresh, published))
+        return Evidence(
+            *(sender.acknowledged, sender.unacknowledged, sender.slowest, sender.outcomes, sender.notices),
+            *(deliveries, status, notices, dead_letters, self.witness.sightings),
+            {who: documents or {} for who, documents in views.items()},
+            *(self._struck, self._exits, self._mishaps),
+        )
+
+    async def _views(self, worker, published):
+        """All that it lists, and by subject the merged, which no list shows."""
+        documents = {d["subject"]: d for d in await self.stack.listing("/v1/documents", worker)}
+        for subject in published - documents.keys():
+            status, document = await self.stack.view(f"/v1/documents/{subject}", worker)
+            if status == 200 and document["status"] == "merged":
+                documents[subject] = document
+        return documents
+
+
+def _last_words(service):
+    return service.log.strip().rpartition("\n")[2][:300]

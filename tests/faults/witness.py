@@ -1,0 +1,62 @@
+"""A subscriber that asks the workers about whatever it has just seen published."""
+
+import asyncio
+from collections import Counter, deque
+from contextlib import suppress
+from random import Random
+from typing import NamedTuple
+
+import orjson
+from aiokafka import TopicPartition
+
+from fiscalstream.kafka.connection import KAFKA_TROUBLE, reading
+
+
+class Sighting(NamedTuple):
+    subject: str
+    published: int  # the version on the status topic before the question was asked
+    status: int
+    document: dict | None
+
+
+class Witness:
+    def __init__(self, stack, seed):
+        self.sightings = []
+        self.records = Counter()  # of the status topic, by partition
+        self.last_record = b""
+        self._stack, self._chance = stack, Random(seed)
+        self._published, self._recent = {}, deque(maxlen=50)
+
+    async def subscribe(self):
+        stack = self._stack
+        async with reading(stack.settings, auto_offset_reset="earliest", request_timeout_ms=5000) as consumer:
+            consumer.assign([TopicPartition(stack.topics.status, n) for n in range(stack.settings.partitions)])
+            while True:
+                with suppress(*KAFKA_TROUBLE):
+                    record = await consumer.getone()
+                    self.records[record.partition] += 1
+                    self.last_record = record.value
+                    document = orjson.loads(record.value)["data"]["document"]
+                    if document["version"] > self._published.get(document["subject"], 0):
+                        self._published[document["subject"]] = document["version"]
+                        self._recent.append((document["subject"], document["id"]))
+
+    async def question(self, worker):
+        while True:
+            await asyncio.sleep(0.05)
+            if self._recent:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(2):  # a stalled worker wakes to recent questions
+                        await self._ask(worker, *self._chance.choice(self._recent))
+
+    async def _ask(self, worker, subject, document_id):
+        """By subject, which one worker answers, or by a list, which needs them all."""
+        published = self._published[subject]
+        if document_id and self._chance.random() < 0.3:
+            status, answer = await self._stack.get(worker, f"/v1/documents?id={document_id}")
+            if status == 200:
+                answer = next((item for item in answer["items"] if item["subject"] == subject), None)
+        else:
+            status, answer = await self._stack.get(worker, f"/v1/documents/{subject}")
+        if status:
+            self.sightings.append(Sighting(subject, published, status, answer if status == 200 else None))
