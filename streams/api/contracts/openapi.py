@@ -58,7 +58,7 @@ _IN_PATH: dict[str, Json] = {
     "month": {"pattern": filters.MONTH, "examples": ["2026-12"]},
 }
 _PROBLEMS = {
-    "400": ("BadRequest", "An unknown filter or an impossible value.", None),
+    "400": ("BadRequest", "An unknown filter or an impossible value. In plain text: a URL over 8,190 bytes.", None),
     "401": ("Unauthorized", "The token is missing or wrong.", "WWW-Authenticate"),
     "404": ("NotFound", "There is no such thing.", None),
     "503": ("Unavailable", "A worker that owns part of the answer is recovering or out of reach.", "Retry-After"),
@@ -78,7 +78,7 @@ def document() -> Json:
         "paths": {operation.path: {"get": _operation(operation)} for operation in OPERATIONS},
         "components": {
             "securitySchemes": {"apiToken": {"type": "http", "scheme": "bearer"}},
-            "responses": {name: _problem(about, header) for name, about, header in _PROBLEMS.values()},
+            "responses": {name: _problem(name, about, header) for name, about, header in _PROBLEMS.values()},
             "schemas": components(*answers, models.Problem) | pages,
         },
     }
@@ -126,7 +126,9 @@ def _page(item: type[models.Record]) -> Json:
     return page | {"title": _page_name(item)}
 
 
-def _problem(about: str, header: str | None) -> Json:
+def _problem(name: str, about: str, header: str | None) -> Json:
     headers = {"headers": {header: {"required": True, "schema": {"type": "string"}}}} if header else {}
     content = {"application/problem+json": {"schema": reference(models.Problem)}}
+    if name == "BadRequest":
+        content["text/plain"] = {}
     return {"description": about, **headers, "content": content}

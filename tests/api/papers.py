@@ -1,0 +1,25 @@
+"""Documents made to order: any issuer, number and time."""
+
+from datetime import UTC, datetime
+from itertools import count
+from random import Random
+
+import orjson
+
+from fiscalstream.simulator.paper import Paper
+
+_serials, _event_ids, _chance = count(500_000), count(1960000000000000), Random(5)
+
+
+def paper(kind, tax_id, number=1, issued="2025-03-10T15:00:00Z", company="9001"):
+    issued = datetime.fromisoformat(issued) if isinstance(issued, str) else issued
+    issued = issued.astimezone(UTC).replace(microsecond=0)
+    return Paper(kind, company, tax_id, next(_serials), issued, count(number), _event_ids, _chance)
+
+
+def subject_of(one):
+    return f"shop/{one.kind}/{one.company_id}/{one.id}"
+
+
+def dead_letter(one, status="Inventada"):
+    return one.raw("nfce.authorized", orjson.dumps(orjson.loads(one.result("authorized").body) | {"nfeStatus": status}))
