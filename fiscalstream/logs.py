@@ -1,10 +1,12 @@
 """Structured logs on standard error: readable on a terminal, JSON otherwise."""
 
 import logging
+import os
 import sys
 import time
 import traceback
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import structlog
@@ -18,6 +20,16 @@ _SILENCED = ("faust", "mode", "aiokafka", "aiohttp", "asyncio", "filelock", "jgo
 log: structlog.stdlib.BoundLogger = structlog.get_logger()
 
 
+class _Stderr:
+    """A full disk or a closed pipe loses the line, and not the request or the process that logs it."""
+
+    def write(self, line: str) -> None:
+        with suppress(OSError):
+            os.write(2, f"{line}\n".encode(errors="replace"))
+
+    debug = info = warning = error = write
+
+
 def configure(level: str) -> None:
     renderer: Processor = structlog.processors.JSONRenderer()
     stamp = structlog.processors.TimeStamper("iso")
@@ -27,12 +39,15 @@ def configure(level: str) -> None:
     structlog.configure(
         processors=[structlog.processors.add_log_level, stamp, _without_error_text, renderer],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _Stderr(),
     )
     for name in _SILENCED:
         library = logging.getLogger(name)
         library.propagate, library.handlers = False, [logging.NullHandler()]
         library.setLevel(logging.CRITICAL + 1)
+    server = logging.getLogger("aiohttp.server")
+    server.handlers = [_FailedRequests()]
+    server.setLevel(logging.ERROR)
 
 
 def describe(error: BaseException) -> str:
@@ -66,3 +81,14 @@ class Sparingly:
         if now >= self._due.get(name, 0):
             self._due[name] = now + self._seconds
             log.warning(message, **({"app": app} if app else {}), **details, times=self._counts.pop(name))
+
+
+class _FailedRequests(logging.Handler):
+    """A request that aiohttp answers with 400 or 500 by itself counts towards TF Fiscal's breaker too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._log = Sparingly()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._log.warn("A request was malformed or failed", error=record.exc_info and record.exc_info[1])

@@ -14,7 +14,8 @@ def join(*segments: str) -> str:
 
 
 def split(subject: str) -> list[str]:
-    return [unquote(segment) for segment in subject.split("/")]
+    segments = subject.split("/")
+    return [unquote(segment) for segment in segments] if "%" in subject else segments
 
 
 def canonical(path: str) -> str:

@@ -35,6 +35,6 @@ def from_millis(millis: int) -> str:
     return write_time(_EPOCH + millis * _MILLISECOND)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=8192)  # a batch's times are asked for by the metrics and again by the index
 def to_millis(written: str) -> int:
     return (datetime.fromisoformat(written) - _EPOCH) // _MILLISECOND

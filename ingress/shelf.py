@@ -20,7 +20,7 @@ BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS held (id INTEGER PRIMARY KEY AUTOINCREMENT, note TEXT NOT NULL, {_COLUMNS});
 CREATE TABLE IF NOT EXISTS tally (app TEXT, note TEXT, n INTEGER, PRIMARY KEY (app, note));
 CREATE TRIGGER IF NOT EXISTS added AFTER INSERT ON held BEGIN
-    INSERT INTO tally VALUES (new.app, new.note, 1) ON CONFLICT DO UPDATE SET n = n + 1;
+    INSERT INTO tally VALUES (new.app, new.note, 1) ON CONFLICT (app, note) DO UPDATE SET n = n + 1;
 END;
 CREATE TRIGGER IF NOT EXISTS removed AFTER DELETE ON held BEGIN
     UPDATE tally SET n = n - 1 WHERE app = old.app AND note = old.note;
@@ -94,6 +94,14 @@ class Shelf:
     def remove(self, held: Sequence[Held]) -> None:
         with self._transaction():
             self._db.executemany("DELETE FROM held WHERE id = ?", [(one.id,) for one in held])
+
+    def remove_some(self, up_to: int) -> int:
+        """Removes a page of those with an id of at most `up_to`, and says how many. With none, takes no lock."""
+        ids = self._db.execute(f"SELECT id FROM held WHERE id <= ? ORDER BY id LIMIT {_PAGE_ROWS}", (up_to,)).fetchall()
+        if ids:
+            with self._transaction():
+                self._db.executemany("DELETE FROM held WHERE id = ?", ids)
+        return len(ids)
 
     def counts(self) -> dict[tuple[str, str], int]:
         """How many are held, by app and note."""

@@ -1,16 +1,20 @@
 """The worker's metrics. Labels come from fixed lists, never from a delivery."""
 
-from collections import Counter as Tally
+from bisect import bisect
+from collections.abc import Iterator
+from itertools import chain
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from prometheus_client.core import HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from fiscalstream.logs import Sparingly
 from fiscalstream.times import to_millis
 from fiscalstream.vendor.values import Why
 from streams.agent.step import Step
 
-_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600, 3600)
-_TOPIC_OF = {"notice": "notices", "dead": "dead-letters"}
+_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600, 3600, float("inf"))
 
 
 class Metrics:
@@ -30,35 +34,46 @@ class Metrics:
         self.restore_remaining = gauge("restore_remaining_rows", "Changelog rows still to be restored.")
         self.progress = gauge("last_progress_timestamp_seconds", "When it last moved on, or had nothing to do.")
         self.rebalances = counter("rebalances", "Times that it has been given its partitions.")
-        self._published = counter("published", "New records, by topic.", "topic")
+        published = counter("published", "New records, by topic.", "topic")
+        self._published = {topic: published.labels(topic) for topic in ("status", "notices", "dead-letters")}
         self._duplicates = counter("duplicates", "Deliveries dropped as already seen.")
         self._replayed = counter("replayed", "Rows found again after a crash or a rebalance.")
         self._dead_letters = counter("dead_letters", "New dead letters, by reason.", "reason")
-        self._latency = Histogram(
-            "fiscalstream_worker_publication_seconds",
-            "From a delivery's receipt to the broker's confirming its record.",
-            buckets=_BUCKETS,
-            registry=registry,
-        )
+        self._latency = _Latency()
+        registry.register(self._latency)
         for why in Why:
             self._dead_letters.labels(why)
-        for topic in ("status", *_TOPIC_OF.values()):
-            self._published.labels(topic)
         self._log = Sparingly()
 
     def settled(self, step: Step, now: float) -> None:
         self._duplicates.inc(step.outcomes["duplicate"])
         self._replayed.inc(step.outcomes["replayed"])
-        published: Tally[str] = Tally()
-        for rows in step.rows.values():
-            for row in rows:
-                if row.record:
-                    self._latency.observe(max(0.0, now - to_millis(row.delivery.received_at) / 1000))
-                elif row.type == "dead":
-                    self._dead_letters.labels(row.reason).inc()
-                    self._log.warn(f"A dead letter ({row.reason}): see `fiscalstream dead-letters list`")
-                else:
-                    continue
-                published[_TOPIC_OF.get(row.type, "status")] += 1
-        for topic, count in published.items():
-            self._published.labels(topic).inc(count)
+        rows = list(chain.from_iterable(step.rows.values()))
+        published = [row for row in rows if row.record]
+        self._latency.observe([now - to_millis(row.delivery.received_at) / 1000 for row in published])
+        notices = sum([row.type == "notice" for row in published])
+        self._published["status"].inc(len(published) - notices)
+        self._published["notices"].inc(notices)
+        for reason in [row.reason for row in rows if row.reason]:
+            self._published["dead-letters"].inc()
+            self._dead_letters.labels(reason).inc()
+            self._log.warn(f"A dead letter ({reason}): see `fiscalstream dead-letters list`")
+
+
+class _Latency(Collector):
+    """A histogram that takes a batch at once, where prometheus-client's takes two locks for each record."""
+
+    def __init__(self) -> None:
+        self._within = dict.fromkeys(_BUCKETS, 0)
+        self._sum = 0.0
+
+    def observe(self, seconds: list[float]) -> None:
+        seconds.sort()
+        self._sum += sum(seconds[bisect(seconds, 0) :])  # another machine's clock may be ahead
+        for bound in _BUCKETS:
+            self._within[bound] += bisect(seconds, bound)
+
+    def collect(self) -> Iterator[Metric]:
+        buckets = [(floatToGoString(bound), count) for bound, count in self._within.items()]  # type: ignore[no-untyped-call]
+        meaning = "From a delivery's receipt to the broker's confirming its record."
+        yield HistogramMetricFamily("fiscalstream_worker_publication_seconds", meaning, buckets, self._sum)

@@ -64,7 +64,7 @@ async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None
         worker.started = Queries(cluster, settings.offline_overdue_hours)
         # A batch allocates thousands of short-lived containers, which makes the default collector run all the time.
         gc.freeze()
-        gc.set_threshold(50_000)
+        gc.set_threshold(200_000)
         async with hosting.running(_faust(app, stopping), watchdog.watch(app), watchdog.ask_kafka(app)) as tasks:
             try:
                 await hosting.until(stopping, tasks)

@@ -49,15 +49,15 @@ def outgoing(installation: Installation, key: str, delivery: Delivery, hop: Hop 
 
 def incoming(value: bytes, headers: Iterable[tuple[str, bytes | None]], timestamp: int) -> tuple[Delivery, Hop | None]:
     """Raises NeedsOperatorError for a hop of a later format: skipping it would lose a fact."""
-    given = {name: text.decode(errors="replace") for name, text in headers if text}
-    delivery = Delivery(value, *[given.get(name, "") for name in _NAMES])
+    given = dict(headers)
+    delivery = Delivery._make([value] + [(given.get(name) or b"").decode("utf-8", "replace") for name in _NAMES])
     if not (delivery.origin and delivery.received_at.endswith("Z") and read_time(delivery.received_at)):
         # Not written by us. Every record and row needs these two all the same.
         delivery = delivery._replace(origin=delivery.origin or "import", received_at=from_millis(timestamp))
-    if _HOP not in given:
+    if not (hop := given.get(_HOP)):
         return delivery, None
     try:
-        version, kind, subject = given[_HOP].split(":", 2)
+        version, kind, subject = hop.decode().split(":", 2)
         if version == _HOP_FORMAT:
             return delivery, Hop(HopKind(kind), subject)
     except ValueError:

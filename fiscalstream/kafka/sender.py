@@ -45,13 +45,12 @@ class Sender:
             raise
         return sender
 
-    async def send(self, records: Iterable[Outgoing], *, compress: bool = True) -> dict[Place, int]:
+    async def send(self, records: Iterable[Outgoing]) -> dict[Place, int]:
         """On return every in-sync replica holds every record; gives the offset after each partition's last.
 
         `records` is consumed as it is sent, so it may be larger than memory. If this raises, any of
         them may or may not have been written, or may still arrive.
         """
-        codec = DefaultRecordBatch.CODEC_ZSTD if compress else DefaultRecordBatch.CODEC_NONE
         ends: dict[Place, int] = {}
         batches: dict[Place, Any] = {}
         size = 0
@@ -60,7 +59,7 @@ class Sender:
             while True:
                 batch = batches.get(place)
                 if batch is None:
-                    batch = batches[place] = BatchBuilder(_BATCH_BYTES, codec)
+                    batch = batches[place] = BatchBuilder(_BATCH_BYTES, DefaultRecordBatch.CODEC_ZSTD)
                 # An empty batch takes a record of any size.
                 if size < _ROUND_BYTES and batch.append(timestamp=None, key=key, value=value, headers=headers):
                     break

@@ -1,5 +1,7 @@
 """The public records, as CloudEvents. `fiscalstream.models` describes the same shapes to readers."""
 
+from itertools import compress
+from operator import itemgetter, ne
 from typing import Any
 
 import orjson
@@ -16,6 +18,7 @@ DOCUMENT_UPDATED = "fiscalstream.document.updated"
 NOTICE = "fiscalstream.notice"
 
 _COMPARED = sorted(BLANK.keys() - {"version", "updated_at", "status_since"})
+_compared = itemgetter(*_COMPARED)
 _NOTHING: State = BLANK | {"version": 0, "flags": [], "other_keys": []}
 
 
@@ -24,8 +27,8 @@ def next_version(last: State | None, state: State, cause: Fact, delivery: Delive
 
     Fills in the version and the two times of `state`. Raises UnreadableError past the size limit.
     """
-    before = last or _NOTHING
-    changed = [name for name in _COMPARED if state[name] != before.get(name)]
+    before = _NOTHING | last if last else _NOTHING  # an earlier release's record may lack a field
+    changed = list(compress(_COMPARED, map(ne, _compared(state), _compared(before))))
     if not changed:
         return None
     if last and to_millis(last["updated_at"]) > to_millis(written_at):

@@ -5,8 +5,8 @@ shows the best key. Adding a fact takes constant time; `state` takes time for ea
 used up a number, and none for rejected attempts.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import NamedTuple
 
 from fiscalstream import subjects
@@ -50,13 +50,13 @@ class DocumentFold:
         self._latest_rejection: Fact | None = None
         self._possibly_authorized = False
         self._claimed: set[str] = set()
-        self._unclaimed: defaultdict[str | None, list[Fact]] = defaultdict(list)
+        self._unclaimed: dict[str | None, list[Fact]] = {}
 
     def add(self, fact: Fact) -> None:
         """A fact that came by access key counts only once a result has claimed that key."""
         key, step = fact.key, fact.step
         if fact.by_key and key not in self._claimed:
-            self._unclaimed[key].append(fact)
+            self._unclaimed.setdefault(key, []).append(fact)
             return
         if step is facts.REJECTION:
             self._latest_rejection = _later(self._latest_rejection, fact)
@@ -80,19 +80,19 @@ class DocumentFold:
     def state(self) -> State | None:
         """The public document without `version` and its two times. None before the first result."""
         used = [self._candidate(key, self._tallies[key]) for key in self._used]
-        shown = max((*used, *self._unnumbered(used)), default=None)
+        is_plain = not (self._keyless or self._lone_offline or self._latest_rejection)
+        shown = max(used if is_plain else [*used, *self._unnumbered(used)], default=None)
         if shown is None:
             return None
+        others = [candidate for candidate in used if candidate is not shown]
         flags = []
-        if len(used) > 1 and sum(candidate.step.stage in _LIVE for candidate in used) > 1:
+        if others and sum(candidate.step.stage in _LIVE for candidate in used) > 1:
             flags.append("multiple_live_keys")
         if self._possibly_authorized and shown.step is facts.REJECTION:
             flags.append("possibly_authorized")
         state = describe(self._blank, shown.step.status, shown.key or None, shown.tally, flags)
-        for other in sorted((other for other in used if other is not shown), key=lambda other: other.key):
-            fields = other.tally.fields()
-            numbers = {"number": fields.get("number"), "series": fields.get("series")}
-            state["other_keys"].append({"access_key": other.key, **numbers, "status": other.step.status})
+        if others:
+            state["other_keys"] = sorted(map(_other_key, others), key=itemgetter("access_key"))
         return state
 
     def _unnumbered(self, used: list[_Candidate]) -> Iterator[_Candidate]:
@@ -143,6 +143,11 @@ def claims_key(kind: str, fact: Fact) -> bool:
 def merged(document: State, claimant: str) -> State:
     """A key-only document's last state, once `claimant` has taken over its facts."""
     return document | {"status": "merged", "clearance": "hold", "merged_into": claimant}
+
+
+def _other_key(other: _Candidate) -> State:
+    known = other.tally.fields().get
+    return {"access_key": other.key, "number": known("number"), "series": known("series"), "status": other.step.status}
 
 
 def _later(known: Fact | None, fact: Fact) -> Fact:

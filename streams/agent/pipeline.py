@@ -111,7 +111,7 @@ class Pipeline:
             for n, rows in step.rows.items()
         }
         changes = ((topic, n, row.key(), value, NO_HEADERS) for n, rows in encoded.items() for row, value in rows)
-        ends = await self._sender.send(changes, compress=False)  # each row is compressed already
+        ends = await self._sender.send(changes)
         if any(ends[topic, n] != progress[n].end + len(rows) for n, rows in encoded.items()):
             log.info("Another write reached the changelog first, so this worker restores and replays")
             return False

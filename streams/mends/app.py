@@ -1,11 +1,9 @@
 """A Faust app with the mends in place."""
 
-from functools import cached_property
 from typing import Any
 
 import faust
 from faust.transport.drivers import aiokafka as driver
-from mode.utils.queues import FlowControlEvent
 
 from fiscalstream.settings import Settings
 from streams.agent.pipeline import Pipeline
@@ -24,16 +22,6 @@ class AsFetched(faust.Schema):
 
     def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
         return message.value
-
-
-class _AlwaysOpen(FlowControlEvent):
-    """Fault: resuming or suspending the flow empties Faust's queues, with whatever was fetched into them."""
-
-    def suspend(self) -> None:
-        pass
-
-    def clear(self) -> None:
-        pass
 
 
 class _Transport(driver.Transport):
@@ -67,10 +55,6 @@ class App(faust.App):
             TableManager=TableManager,
             **options,
         )
-
-    @cached_property
-    def flow_control(self) -> _AlwaysOpen:
-        return _AlwaysOpen(initially_suspended=False, loop=self.loop)
 
     def on_rebalance_end(self) -> None:
         super().on_rebalance_end()

@@ -38,7 +38,9 @@ def document_terms(document: State) -> str:
     if d["status"] == "merged":
         return ""
     found = [_shared_terms(*_shared_values(d))]
-    found += [term(name, d[name]) for name in ("id", "number", "access_key", "dps_id") if d[name]]
+    for name in ("id", "number", "access_key", "dps_id"):
+        if value := d[name]:
+            found.append(term(name, value))
     for flag in d["flags"]:
         found.append(term("flag", flag))
     for other in d["other_keys"]:

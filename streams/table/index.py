@@ -54,7 +54,8 @@ class Index:
         self._write_notices(counts)
         self._write_arrivals()
         self._db.executemany(
-            "INSERT INTO counts VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET n = n + excluded.n",
+            "INSERT INTO counts VALUES (?, ?, ?, ?, ?) "
+            "ON CONFLICT (part, app, kind, status) DO UPDATE SET n = n + excluded.n",
             [(*name, n) for name, n in counts.items() if n],
         )
         self._documents, self._notices, self._arrivals = {}, [], []
@@ -120,10 +121,11 @@ class Index:
             if at > last.get((partition, app, event_type), 0):
                 last[partition, app, event_type] = at
         self._db.executemany(
-            "INSERT INTO last_events VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET at = max(at, excluded.at)",
+            "INSERT INTO last_events VALUES (?, ?, ?, ?) "
+            "ON CONFLICT (part, app, event_type) DO UPDATE SET at = max(at, excluded.at)",
             [(*name, at) for name, at in last.items()],
         )
         self._db.executemany(
-            "INSERT INTO hourly VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET n = n + excluded.n",
+            "INSERT INTO hourly VALUES (?, ?, ?, ?) ON CONFLICT (hour, part, app) DO UPDATE SET n = n + excluded.n",
             [(*name, n) for name, n in hourly.items()],
         )

@@ -20,7 +20,7 @@ from streams.table import database
 from streams.table.index import PARTITION_BITS, Index
 from streams.table.row import Row, data_in, decode, expected_position
 
-_UNCOMMITTED_BYTES = 8 * MIB  # of records and bodies: it bounds what the index holds in memory
+_UNCOMMITTED_BYTES = 8 * MIB  # of rows and records: it bounds what the index holds in memory
 
 
 @dataclass(slots=True)
@@ -44,37 +44,33 @@ class Store:
             Progress, {n: Progress(*rest) for n, *rest in db.execute("SELECT * FROM progress")}
         )
         self._last_id: int = db.execute("SELECT coalesce(max(id), 0) FROM rows").fetchone()[0]
+        self._taken: list[tuple[int, str, int, str, int, bytes]] = []
         self._uncommitted = 0
 
     def restore(self, partition: int, records: Iterable[tuple[int, bytes]]) -> None:
         """Takes in changelog records by offset, in order. Those that it has seen may come again."""
         progress = self.progress[partition]
-
-        def valid_rows() -> Iterator[tuple[Row, bytes]]:
-            for offset, value in records:
-                if offset > progress.end:
-                    raise NeedsOperatorError(
-                        f"partition {partition} of the changelog lacks offsets {progress.end} to {offset - 1}: "
-                        "restore that topic, or rebuild it as docs/going-live.md describes"
-                    )
-                is_valid = expected_position(value) == offset
-                if offset == progress.end:
-                    progress.end, progress.checksum = offset + 1, crc32(value)
-                    if is_valid:
-                        yield decode(value), value
-                elif offset == progress.end - 1 and crc32(value) != progress.checksum:
-                    raise database.ForeignStoreError
-
-        self._insert(partition, valid_rows())
+        for offset, value in records:
+            if offset > progress.end:
+                raise NeedsOperatorError(
+                    f"partition {partition} of the changelog lacks offsets {progress.end} to {offset - 1}: "
+                    "restore that topic, or rebuild it as docs/going-live.md describes"
+                )
+            if offset == progress.end:
+                self._take(partition, decode(value) if expected_position(value) == offset else None, value)
+            elif offset == progress.end - 1 and crc32(value) != progress.checksum:
+                raise database.ForeignStoreError
+        self._insert()
 
     def append(self, partition: int, rows: list[tuple[Row, bytes]]) -> None:
         """Takes in rows, with their bytes, that the broker has confirmed at the store's end."""
-        progress = self.progress[partition]
-        progress.end, progress.checksum = progress.end + len(rows), crc32(rows[-1][1])
-        self._insert(partition, rows)
+        for row, value in rows:
+            self._take(partition, row, value)
+        self._insert()
 
     def commit(self) -> None:
         if self._db.in_transaction:
+            self._insert()
             self._index.write()
             progress = [(partition, *astuple(progress)) for partition, progress in self.progress.items()]
             self._db.executemany("INSERT OR REPLACE INTO progress VALUES (?, ?, ?, ?, ?)", progress)
@@ -120,18 +116,24 @@ class Store:
         found = self._db.execute(query, (subject, name)).fetchone()
         return found[0] if found else None
 
-    def _insert(self, partition: int, rows: Iterable[tuple[Row, bytes]]) -> None:
+    def _take(self, partition: int, row: Row | None, value: bytes) -> None:
+        """Moves past one changelog record. `row` is None for a void one."""
         if not self._db.in_transaction:
             self._db.execute("BEGIN")
-        progress, inserts = self.progress[partition], []
-        for row, value in rows:
+        progress = self.progress[partition]
+        progress.end += 1
+        progress.checksum = crc32(value)
+        if row is not None:
             self._last_id += 1
-            self._uncommitted += len(row.record) + len(value)
             progress.last_offset = row.offset
-            inserts.append((self._last_id, row.subject, row.offset, row.type, self._indexed(partition, row), value))
-        self._db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?)", inserts)
-        if self._uncommitted > _UNCOMMITTED_BYTES:
-            self.commit()
+            self._taken.append((self._last_id, row.subject, row.offset, row.type, self._indexed(partition, row), value))
+            self._uncommitted += len(row.record) + len(value)
+            if self._uncommitted > _UNCOMMITTED_BYTES:
+                self.commit()
+
+    def _insert(self) -> None:
+        self._db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?)", self._taken)
+        self._taken = []
 
     def _indexed(self, partition: int, row: Row) -> int:
         """Tells the index of the row that is about to get the last id. Returns its document's seq, or 0."""

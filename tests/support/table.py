@@ -58,7 +58,7 @@ class Table:
         log.append(Record(len(log), self.clock, key, value, headers))
         return len(log)
 
-    async def send(self, outgoing, compress=True):
+    async def send(self, outgoing):
         """The pipeline's sender. With `sends_left`, the worker crashes after that many more records."""
         ends = {}
         for record in outgoing:
