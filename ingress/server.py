@@ -25,7 +25,7 @@ class _Connection(web.RequestHandler):
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
-        is_before_request = self._waiter is not None and not self._waiter.done()
+        is_before_request = not (self._messages or self._request_in_progress)
         self._head_bytes = self._head_bytes + len(data) if is_before_request else 0
         if self._head_bytes > limits.ALL_HEADERS_BYTES:
             self.force_close()

@@ -25,6 +25,7 @@ def free_port():
 def environment(**settings):
     """This process's environment with no settings but the given ones, named without their prefix."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("FISCALSTREAM_")}
+    kept.pop("PYTHONDONTWRITEBYTECODE", None)  # hundreds of processes would each compile the project again
     return kept | {f"FISCALSTREAM_{name}": str(value) for name, value in settings.items() if value is not None}
 
 
