@@ -171,4 +171,5 @@ def _listen_for_alert(host: str, port: int, context: ssl.SSLContext) -> None:
         socket.create_connection((host, port), _PROBE_SECONDS) as bare,
         context.wrap_socket(bare, server_hostname=host) as secured,
     ):
+        secured.settimeout(_PROBE_SECONDS / 2)  # all of which passes if it has accepted us
         secured.recv(1)

@@ -1,0 +1,113 @@
+"""Listing, releasing and discarding what an ingress holds in quarantine."""
+
+from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import typer
+
+from fiscalstream.errors import BadRequestError, NeedsOperatorError
+from fiscalstream.settings import PREFIX, Settings
+from fiscalstream_cli.operating.shelves import deliveries, opened
+from fiscalstream_cli.output import print_json, print_table
+from ingress import quarantine
+from ingress.service import credentials_of
+from ingress.shelf import QUARANTINE, SPOOL, Held, Shelf
+from ingress.verify import Credentials
+
+_TABLE_ROWS = 200
+_WORDS = {True: "yes", False: "no", None: "no secret here"}
+
+
+class Choice(NamedTuple):
+    """With no ids and no app, everything."""
+
+    ids: Collection[int]
+    app: str | None
+
+    def among(self, shelf: Shelf) -> Iterator[Held]:
+        """At its end, raises BadRequestError if an id was not found."""
+        wanted, missing = set(self.ids), set(self.ids)
+        for page in shelf.pages():
+            for held in page:
+                if (not wanted or held.id in wanted) and (self.app is None or self.app.lower() == held.delivery.app):
+                    missing.discard(held.id)
+                    yield held
+        if missing:
+            raise BadRequestError(f"no such delivery has the id {min(missing)}: see `fiscalstream quarantine list`")
+
+
+def show(settings: Settings, directory: Path, choice: Choice, *, as_json: bool) -> None:
+    """Never a body: it is unverified, and may hold links and addresses."""
+    apps = credentials_of(settings) if settings.apps else {}
+    with opened(settings, directory, QUARANTINE) as shelf:
+        entries = (_entry(held, apps) for held in choice.among(shelf))
+        if as_json:
+            for entry in entries:
+                print_json(entry)
+            return
+        rows = [[*facts, _WORDS[timely], _WORDS[signed]] for *facts, timely, signed in _first_rows(entries)]
+        more = sum(1 for _ in entries)
+    if not rows:
+        print("The quarantine holds nothing" + (" of that app." if choice.app else "."))
+        return
+    print_table(("Id", "Received", "App", "Event type", "Event id", "On time", "Verifies"), rows)
+    if more:
+        print(f"And {more:,} more: --json lists them all.")
+
+
+def release(settings: Settings, directory: Path, choice: Choice, *, as_json: bool) -> None:
+    """Raises, having released the rest, if any of the chosen has to stay."""
+    with opened(settings, directory, QUARANTINE) as shelf, opened(settings, directory, SPOOL) as spool:
+        ids = {held.id for held in choice.among(shelf)}
+        outcomes = quarantine.release(shelf, spool, credentials_of(settings), lambda held: held.id in ids)
+    if as_json:
+        print_json({name: outcomes[name] for name in ("released", "unverified", "no_room")})
+    elif outcomes["released"]:
+        print(
+            f"Released {deliveries(outcomes['released'])} to the spool, which a running ingress drains by itself. "
+            "For a retired one, run `fiscalstream spool drain`."
+        )
+    else:
+        print("Nothing was released.")
+    if outcomes["no_room"]:
+        raise NeedsOperatorError(
+            f"the spool has no room for {deliveries(outcomes['no_room'])}: drain it, and release again"
+        )
+    if outcomes["unverified"]:
+        raise NeedsOperatorError(
+            f"no secret verifies {deliveries(outcomes['unverified'])}, still in quarantine: "
+            f"set {PREFIX}APPS__<APP>__SECRET or __PREVIOUS_SECRET to the one in use then, or discard"
+        )
+
+
+def discard(settings: Settings, directory: Path, choice: Choice, *, is_sure: bool, as_json: bool) -> None:
+    """Deletes only what the question counted, not what came while it waited."""
+    apps = credentials_of(settings) if settings.apps else {}
+    with opened(settings, directory, QUARANTINE) as shelf:
+        verifies = {held.id: _verifies(held, apps) for held in choice.among(shelf)}
+        if verifies and not is_sure:
+            authentic = sum(map(bool, verifies.values()))
+            warning = f" ({authentic:,} authentic, which `release` would keep)" if authentic else ""
+            question = f"TF Fiscal will not send these again. Delete {deliveries(len(verifies))}{warning} for good?"
+            typer.confirm(question, abort=True, err=True)
+        discarded = quarantine.discard(shelf, lambda held: held.id in verifies)
+    if as_json:
+        print_json({"discarded": discarded})
+    else:
+        print(f"Discarded {deliveries(discarded)}.")
+
+
+def _first_rows(entries: Iterator[dict[str, Any]]) -> list[list[Any]]:
+    return [list(entry.values()) for entry in islice(entries, _TABLE_ROWS)]
+
+
+def _entry(held: Held, apps: Mapping[str, Credentials]) -> dict[str, Any]:
+    facts = {name: getattr(held.delivery, name) for name in ("received_at", "app", "event_type", "event_id")}
+    return {"id": held.id, **facts, "on_time": held.note == quarantine.ON_TIME, "verifies": _verifies(held, apps)}
+
+
+def _verifies(held: Held, apps: Mapping[str, Credentials]) -> bool | None:
+    credentials = apps.get(held.delivery.app)
+    return credentials.signed(held.delivery) if credentials else None
