@@ -2,15 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
 from typing import Any, Literal, TypeVar, get_args
 
 import orjson
 from aiokafka import TopicPartition, errors
 from pydantic import ValidationError
 
-from fiscalstream.client.progress import Progress
+from fiscalstream.client.member import Member, Offsets
 from fiscalstream.errors import BadRequestError, NeedsOperatorError, TryAgainError
 from fiscalstream.kafka.connection import reading
 from fiscalstream.kafka.installation import administering
@@ -20,7 +20,6 @@ from fiscalstream.settings import PREFIX, Settings, load_settings
 
 Start = Literal["earliest", "latest"]
 _Data = TypeVar("_Data")
-_Offsets = dict[TopicPartition, int]
 _RETRY_SECONDS = 1
 _log = logging.getLogger("fiscalstream")  # the application decides where this goes
 
@@ -60,7 +59,7 @@ async def _follow(
         raise BadRequestError(f"the group {group!r} is empty or is the workers' own: name it after your system")
     try:
         first = await _first_offsets(settings, topic, group, start)
-        async with _consuming(settings, topic, group, first) as (consumer, progress):
+        async with Member(settings, topic, group, first) as (consumer, progress):
             while True:
                 record = await consumer.getone()
                 if (data := read(record)) is not None:
@@ -76,30 +75,7 @@ async def _follow(
         raise failure(f"Kafka ended the subscription to {topic} ({error}): check the broker, then restart") from error
 
 
-@asynccontextmanager
-async def _consuming(
-    settings: Settings, topic: str, group: str | None, first: _Offsets
-) -> AsyncIterator[tuple[Any, Progress]]:
-    session = int(settings.session_timeout * 1000)
-    timing = {"session_timeout_ms": session, "heartbeat_interval_ms": min(3000, session // 6)}
-    async with reading(settings, group_id=group, auto_offset_reset="earliest", **timing) as consumer:
-        progress = Progress(consumer)
-        if group is None:
-            consumer.assign(list(first))
-            for place, offset in first.items():
-                consumer.seek(place, offset)
-            yield consumer, progress
-            return
-        consumer.subscribe([topic], listener=progress)
-        committing = asyncio.create_task(progress.keep_committing())
-        try:
-            yield consumer, progress
-        finally:
-            committing.cancel()
-            await progress.commit()
-
-
-async def _first_offsets(settings: Settings, topic: str, group: str | None, start: Start) -> _Offsets:
+async def _first_offsets(settings: Settings, topic: str, group: str | None, start: Start) -> Offsets:
     """Waits for the topic, and says where a subscriber with no past begins in each partition."""
     said = ""
     while True:
@@ -120,10 +96,10 @@ async def _first_offsets(settings: Settings, topic: str, group: str | None, star
             await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def _skip_to_end(settings: Settings, group: str | None, places: list[TopicPartition]) -> _Offsets:
+async def _skip_to_end(settings: Settings, group: str | None, places: list[TopicPartition]) -> Offsets:
     """A new group commits the end at once. Else each restart would skip anew, in partitions that had been quiet."""
     async with reading(settings, group_id=group) as consumer:
-        ends: _Offsets = await consumer.end_offsets(places)
+        ends: Offsets = await consumer.end_offsets(places)
         if group and all([await consumer.committed(place) is None for place in places]):
             consumer.assign(places)
             with suppress(errors.CommitFailedError):  # another member has just done so, and joined

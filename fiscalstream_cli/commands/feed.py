@@ -1,10 +1,11 @@
 """Commands that put events in, and the catalogue of them."""
 
+import asyncio
 import difflib
 import os
 import re
 import secrets
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing, suppress
 from hashlib import sha256
 from typing import TYPE_CHECKING, Annotated, BinaryIO
 
@@ -22,11 +23,13 @@ from fiscalstream_cli.commands.services import configured
 from fiscalstream_cli.output import Json, plain
 
 if TYPE_CHECKING:
+    from fiscalstream.kafka.publisher import Publisher
     from fiscalstream.simulator import Webhook
 
 app = typer.Typer()
 _PANEL = "Feed"
 _BATCH_BYTES = 2 * MIB
+_RETRIES = 5
 _APP_NAME = re.compile(r"[a-z0-9]+(?:[_-][a-z0-9]+)*")
 _HEADER_VALUE = re.compile(rf"[!-~]{{1,{limits.ID_CHARS}}}")
 _REFUSALS = {
@@ -57,7 +60,8 @@ def events(
             for event in EVENT_TYPES.values()
         ]
         output.print_table(("Event type", "Topic", "Meaning"), rows)
-        print(f'\n* TF Fiscal sends it only if asked. To get them all, register:\n\n"eventos": {array}')
+        print("\n* Sent only if registered. Once any is registered, so must the others be:")
+        print(f'\n"eventos": {array}')
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -117,12 +121,11 @@ def import_lines(
 async def _import(settings: Settings, app: str, file: BinaryIO, dry_run: bool) -> tuple[int, int]:
     """The numbers of good and bad lines. On return Kafka holds the good ones."""
     from fiscalstream.importing import BadLine, read_lines
-    from fiscalstream.kafka.publisher import Publisher
 
     good = bad = size = 0
     batch: list[Delivery] = []
     async with AsyncExitStack() as held:
-        publisher = None if dry_run else await held.enter_async_context(aclosing(await Publisher.connect(settings)))
+        publisher = None if dry_run else await held.enter_async_context(aclosing(await _publisher(settings)))
         progress = held.enter_context(output.progress())
         task = progress.add_task("Importing", total=os.fstat(file.fileno()).st_size if file.seekable() else None)
         for item in read_lines(file, app):
@@ -140,6 +143,17 @@ async def _import(settings: Settings, app: str, file: BinaryIO, dry_run: bool) -
         if publisher:
             await publisher.publish(batch)
     return good, bad
+
+
+async def _publisher(settings: Settings) -> "Publisher":
+    """An import may be the first to use the topics, and new ones take a moment to appear."""
+    from fiscalstream.kafka.publisher import Publisher
+
+    for _ in range(_RETRIES):
+        with suppress(TryAgainError):
+            return await Publisher.connect(settings)
+        await asyncio.sleep(1)
+    return await Publisher.connect(settings)
 
 
 def _app(settings: Settings, given: str | None) -> str:

@@ -1,0 +1,187 @@
+import io
+import json
+import tracemalloc
+
+import orjson
+import pytest
+
+from fiscalstream import limits, simulator
+from fiscalstream.client.samples import happening_now
+from fiscalstream.delivery import Delivery
+from fiscalstream.importing import BadLine, read_lines
+from fiscalstream.vendor.catalogue import EVENT_TYPES
+from tests.support.processes import free_port
+from tests.support.stack import Stack, outcomes_of
+
+KEY = "35261211222333000181550010000000011000000019"
+RESULT = {"tipo": "NF-e", "empresaId": "7001", "nfeId": "ação", "nfeStatus": "Autorizada", "x": [{"b": 1, "a": 2}]}
+LINE = json.dumps(RESULT, ensure_ascii=False).encode()
+
+
+@pytest.fixture(scope="module")
+async def running(kafka, tmp_path_factory):
+    async with Stack(tmp_path_factory.mktemp("feed"), kafka) as stack:
+        yield await stack.start()
+
+
+def read(content):
+    return list(read_lines(io.BytesIO(content), "shop"))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        b"\xef\xbb\xbf" + LINE + b"\r\n",
+        b"\r \t\r" + LINE + b"  \r\r",
+        json.dumps(RESULT, sort_keys=True, separators=(",", ":")).encode(),
+    ],
+    ids=["mark and CRLF", "blank lines and CR", "key order, spacing and escapes"],
+)
+def test_a_line_has_one_event_id_however_it_was_saved(saved):
+    assert [delivery.event_id for delivery in read(saved)] == [read(LINE)[0].event_id]
+
+
+def test_derived_ids_never_change_since_old_imports_would_count_again():
+    assert read(LINE)[0].event_id == "454adff3a834235ff7edc1783aec6a3d"
+
+
+def test_numbers_that_a_float_would_confuse_get_different_ids():
+    first, second = read(b"\n".join(LINE[:-1] + b', "nfeChaveAcesso": %d}' % (int(KEY) + n) for n in (0, 1)))
+    assert first.event_id != second.event_id
+    assert KEY.encode() in first.body
+
+
+@pytest.mark.parametrize("event_type", EVENT_TYPES)
+def test_every_type_is_derived_from_the_body_alone(event_type):
+    _, webhook = simulator.sample(event_type)
+    (delivery,) = read(webhook.body)
+    assert (delivery.event_type, delivery.origin) == (event_type, "import")
+    assert (delivery.event_id == webhook.event_id) == (EVENT_TYPES[event_type].becomes != "result")
+
+
+def test_an_envelope_without_an_id_gets_one_from_its_content():
+    lines = b"\n".join(b'{"event_type": "email.sent", "data": {"id": %d}}' % n for n in (1, 2, 1))
+    first, other, again = (delivery.event_id for delivery in read(lines))
+    assert first == again != other
+
+
+@pytest.mark.parametrize(
+    ("line", "fault"),
+    [
+        (LINE[:-1], "is not JSON"),
+        (b"[" + LINE + b"]", "is not an object"),
+        (LINE.decode().encode("cp1252"), "is not UTF-8"),
+        (LINE.replace(b"Autorizada", b"Processando"), "has a status"),
+        (LINE.replace(b"empresaId", b"empresa"), "has no `empresaId`"),
+        (LINE.replace(b"tipo", b"type"), "is neither"),
+        (b'{"event_type": "invoice.authorized", "data": %b}' % LINE, "wraps invoice.authorized"),
+        (b'{"event_type": "webhook.verify", "data": {}}', "test of a URL"),
+        (b'{"a":' * 5000 + b"1" + b"}" * 5000, "nests over"),
+        (LINE[:-1] + b', "y": "%b"}' % ("é" * (limits.BODY_BYTES // 2)).encode(), "is over 256 KiB"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_line_is_named_by_number_and_spares_the_rest(line, fault):
+    before, bad, after = read(b"\n".join([LINE, b"", line, LINE]))
+    assert (type(before), bad.number, type(after)) == (Delivery, 3, Delivery)
+    assert fault in bad.fault
+
+
+def test_an_endless_line_is_never_held_whole():
+    file = io.BytesIO(b"x" * 30_000_000 + b"\n{\n")
+    tracemalloc.start()
+    items = list(read_lines(file, "shop"))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert [(type(item), item.number) for item in items] == [(BadLine, 1), (BadLine, 2)]
+    assert peak < 5_000_000
+
+
+async def test_an_imported_day_ends_as_its_stories_say_and_a_second_import_changes_nothing(running):
+    day = simulator.day(60, seed=2)
+    bodies = [webhook.body for webhook in day.webhooks]
+    (running.root / "day.jsonl").write_bytes(b"\n".join([*bodies[:4], b"oops", *bodies[4:]]))
+    assert (await running.run("import", "day.jsonl", "--dry-run")).returncode == 1
+    assert await running.read(running.topics.deliveries) == []
+
+    ran = await running.run("import", "day.jsonl")
+    assert ran.returncode == 1
+    assert ran.stderr.startswith("line 5 is not JSON")
+    assert f"Imported {len(bodies)} of {len(bodies) + 1} lines" in ran.stdout
+    assert "company's own documents" in ran.stdout
+    await running.settle()
+    assert outcomes_of(await running.documents()) == day.outcomes
+    history = await running.listing(f"/v1/history/{day.stories[0].subject}")
+    assert [(entry["event_type"], entry["origin"]) for entry in history] == [("nfce.authorized", "import")]
+
+    async def everything():
+        return [len(await running.read(topic)) for topic in (running.topics.status, running.topics.notices)]
+
+    before = await everything()
+    resaved = "\ufeff" + "\r\n\r\n".join(json.dumps(json.loads(body), sort_keys=True) for body in bodies)
+    ran = await running.run("import", "-", "--json", stdin=resaved)
+    assert (ran.returncode, orjson.loads(ran.stdout)["good_lines"]) == (0, len(bodies))
+    await running.settle()
+    assert await everything() == before
+    assert await running.listing(f"/v1/history/{day.stories[0].subject}") == history
+    assert await running.read(running.topics.dead_letters) == []
+
+
+async def send(stack, *arguments, **options):
+    ran = await stack.run("send", *arguments, "--json", **options)
+    assert ran.returncode == 0, ran.stderr
+    return orjson.loads(ran.stdout)
+
+
+async def test_each_send_is_a_new_document_unless_its_id_is_given(running):
+    first, second = [await send(running, "invoice.authorized") for _ in range(2)]
+    await send(running, "invoice.canceled", "--id", first["id"])
+    await running.settle()
+    documents = await running.documents()
+    for sent, status in ((first, "canceled"), (second, "authorized")):
+        document = documents[sent["subject"]]
+        assert (document["status"], document["access_key"], document["flags"]) == (status, sent["access_key"], [])
+
+
+async def test_every_sample_is_readable_and_samples_of_one_id_tell_one_story(running):
+    stories = {
+        "nfce": (["contingency_issued", "authorized", "cancel_rejected", "canceled"], "canceled"),
+        "nfse": (["authorized", "cancel_requested", "cancel_denied"], "authorized"),
+        "cte": (["rejected", "authorized"], "authorized"),
+    }
+    await running.play(happening_now(event_type, event_type) for event_type in EVENT_TYPES)
+    await running.play(happening_now(f"{kind}.{step}", "ONE") for kind in stories for step in stories[kind][0])
+    await running.settle()
+    assert await running.read(running.topics.dead_letters) == []
+    documents = await running.documents()
+    for kind, (_, status) in stories.items():
+        document = documents[f"shop/{kind}/7001/ONE"]
+        assert (document["status"], document["flags"], document["other_keys"]) == (status, [], [])
+
+
+async def test_a_file_is_sent_byte_for_byte(running):
+    body = LINE.decode() + " \n"
+    sent = await send(running, "invoice.authorized", "--file", "-", "--event-id", "77", stdin=body)
+    (record,) = [one for one in await running.read(running.topics.deliveries) if one.key.decode() == sent["subject"]]
+    assert (record.value, dict(record.headers)["fiscalstream-event-id"]) == (body.encode(), b"77")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "cure"),
+    [
+        (("send", "nfe.authorized"), {}, "did you mean"),
+        (("send", "cte.authorized"), {"APPS__SHOP__SECRET": "another"}, "answered 401"),
+        (("send", "cte.authorized"), {"INGRESS_URL": f"http://127.0.0.1:{free_port()}"}, "FISCALSTREAM_INGRESS_URL"),
+        (("import", "-", "--app", "shpo"), {}, "--app one of shop"),
+    ],
+)
+async def test_a_mistake_is_one_line_with_its_cure(running, arguments, settings, cure):
+    ran = await running.run(*arguments, stdin="", **settings)
+    assert (ran.returncode, ran.stdout, ran.stderr.count("\n")) == (1, "", 1)
+    assert cure in ran.stderr
+
+
+async def test_events_ends_with_the_array_to_register(running):
+    table, _, array = (await running.run("events")).stdout.partition('"eventos": ')
+    assert json.loads(array) == list(EVENT_TYPES)
+    assert "nfce.authorized*" in table
