@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import gc
+import logging
 import os
 import signal
 import sys
@@ -68,6 +69,7 @@ def main() -> None:
     for name in [name for name in os.environ if name.startswith(PREFIX)]:
         del os.environ[name]
     gc.disable()  # a pause of this process would be charged to whatever it is timing
+    logging.getLogger("aiokafka").setLevel(logging.ERROR)  # it warns of each retry on a topic that is new
     runs = options.runs or (1 if options.quick else 3)
     (ROOT / "build").mkdir(exist_ok=True)
     # Not in /tmp, which may be memory; and away from the checkout's .env.
@@ -76,6 +78,8 @@ def main() -> None:
             uvloop.run(_run(options.parts or list(_PARTS), runs, options.quick, Path(scratch), home))
         except WrongOutputError as error:
             sys.exit(f"Wrong output, so this part's figures are not saved: {error}")
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            sys.exit("Stopped. The parts that had finished are saved.")
 
 
 if __name__ == "__main__":

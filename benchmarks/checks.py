@@ -37,6 +37,15 @@ async def whole_job(status: Records, outcomes: Mapping[str, Outcome]) -> None:
     same("documents", {subject: end for subject, end in found.items() if end.status != "merged"}, outcomes)
 
 
+async def last_documents(status: Records) -> dict[bytes, bytes]:
+    """Less what depends on when, and in which order, the hops arrived."""
+    last = {}
+    async for key, value in status:
+        document = orjson.loads(value)["data"]["document"] | dict.fromkeys(("version", "updated_at", "status_since"))
+        last[key] = b"" if document["status"] == "merged" else orjson.dumps(document)
+    return {key: document for key, document in last.items() if document}
+
+
 class SmallJob:
     """What the small job must emit: for each key, each event once, numbered in the order of arrival."""
 

@@ -19,8 +19,9 @@ class Contender(NamedTuple):
     label: str
     does_whole_job: bool
     install: Callable[[], list[str]] | None  # returns its command; None for ours
-    share: float = 1  # of a run's documents
+    most_documents: int = 1_000_000  # in a run
     warm_up: float = 0.1  # in runs
+    ready_when: str = ""  # is in its output
 
 
 def _python(peer: str, script: str, *arguments: str) -> list[str]:
@@ -49,6 +50,11 @@ CONTENDERS = (
     Contender("quix", "Quix Streams", False, lambda: _python("quix", "quix_small.py")),
     Contender("kafka_streams", "Kafka Streams", False, _kafka_streams, warm_up=5),
     Contender(
-        "faust", "Textbook Faust", False, lambda: _python("faust", "faust_small.py", "worker", "--without-web"), 0.25
+        "faust",
+        "Textbook Faust",
+        False,
+        lambda: _python("faust", "faust_small.py", "worker", "--without-web"),
+        most_documents=5_000,
+        ready_when="OK ^",  # it can drop records that are waiting while it starts
     ),
 )

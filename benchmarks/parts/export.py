@@ -16,7 +16,7 @@ from tests.support.stack import AUTH
 
 MONTH = f"{NOVEMBER:%Y-%m}"
 _PER_SECOND = 200
-_AT_ONCE = 10
+_TICK_SECONDS = 0.01
 
 
 async def measure(rig: Rig, statuses: Mapping[str, str], documents: int) -> Figures:
@@ -25,13 +25,17 @@ async def measure(rig: Rig, statuses: Mapping[str, str], documents: int) -> Figu
     sent: list[tuple[float, Webhook]] = []
     async with rig.subscribed(rig.worker) as read:
         began, download = time.perf_counter(), asyncio.create_task(_download(rig, file))
+        webhooks: list[Webhook] = []
         while not download.done():
-            webhooks = rig.traffic.day(100).webhooks
-            for n in range(0, len(webhooks), _AT_ONCE):
-                due, some = began + len(sent) / _PER_SECOND, webhooks[n : n + _AT_ONCE]
-                await asyncio.sleep(due - time.perf_counter())
-                await rig.publisher.publish(as_received(some))
-                sent += ((due, webhook) for webhook in some)
+            await asyncio.sleep(_TICK_SECONDS)
+            count = int((time.perf_counter() - began) * _PER_SECOND)
+            while len(webhooks) < count:
+                webhooks += rig.traffic.day(50).webhooks
+            some = webhooks[len(sent) : count]
+            sent += ((began + n / _PER_SECOND, webhook) for n, webhook in enumerate(some, len(sent)))
+            await rig.publisher.publish(as_received(some))
+        await rig.publisher.publish(as_received(rest := webhooks[len(sent) :]))  # the last day must end as told
+        sent += ((time.perf_counter(), webhook) for webhook in rest)
         ended = await download
     with file.open(encoding="utf-8-sig", newline="") as lines:
         rows = checks.export(lines, MONTH, statuses)
