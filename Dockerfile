@@ -1,0 +1,18 @@
+# The full image has a compiler, for a dependency with no wheel for this processor.
+FROM python:3.13 AS build
+WORKDIR /source
+COPY . .
+RUN python -m venv /opt/fiscalstream \
+    && /opt/fiscalstream/bin/pip install --no-cache-dir --constraint constraints.txt .
+
+FROM python:3.13-slim
+RUN useradd --uid 10001 --no-create-home fiscalstream \
+    && install -d -o fiscalstream -m 700 /data
+COPY --from=build /opt/fiscalstream /opt/fiscalstream
+ENV PATH=/opt/fiscalstream/bin:$PATH
+# By number, so that Kubernetes can tell that it is not root.
+USER 10001
+WORKDIR /data
+EXPOSE 8080 6066
+ENTRYPOINT ["fiscalstream"]
+CMD ["--help"]

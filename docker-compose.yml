@@ -1,0 +1,105 @@
+# Fiscalstream on one machine. Copy .env.example to .env and fill it in, then:
+#   docker compose up --detach --build --wait --scale worker=2
+# docs/deploying.md has the rest.
+
+x-service: &service
+  build: .
+  init: true
+  restart: unless-stopped
+  stop_grace_period: 30s
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  logging:
+    driver: local # rotates
+
+x-kafka-client: &kafka-client
+  FISCALSTREAM_KAFKA_BOOTSTRAP: kafka:19092
+  FISCALSTREAM_KAFKA_SECURITY_PROTOCOL: PLAINTEXT
+
+x-checks: &checks
+  interval: 10s
+  timeout: 5s
+  retries: 6
+  start_period: 120s
+
+# Workers tell each other their container's host name, which Docker resolves on this network.
+x-worker: &worker
+  <<: *service
+  command: [worker, --host, "0.0.0.0", --port, "6066", --data-dir, /data]
+  environment: # by name, so that no app's secret reaches a worker. An empty value is no value.
+    <<: *kafka-client
+    FISCALSTREAM_API_TOKEN: ${FISCALSTREAM_API_TOKEN:?set it in .env, as .env.example shows}
+    FISCALSTREAM_TOPIC_PREFIX: ${FISCALSTREAM_TOPIC_PREFIX:-}
+    FISCALSTREAM_PARTITIONS: ${FISCALSTREAM_PARTITIONS:-}
+    FISCALSTREAM_SESSION_TIMEOUT: ${FISCALSTREAM_SESSION_TIMEOUT:-}
+    FISCALSTREAM_STALL_TIMEOUT: ${FISCALSTREAM_STALL_TIMEOUT:-}
+    FISCALSTREAM_OFFLINE_OVERDUE_HOURS: ${FISCALSTREAM_OFFLINE_OVERDUE_HOURS:-}
+    FISCALSTREAM_LOG_LEVEL: ${FISCALSTREAM_LOG_LEVEL:-}
+  depends_on:
+    kafka:
+      condition: service_healthy
+  healthcheck:
+    <<: *checks
+    test: [CMD, python, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1', 6066); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"]
+
+services:
+  # Does not wait for Kafka: without it, deliveries go to the spool.
+  ingress:
+    <<: *service
+    command: [ingress, --host, "0.0.0.0", --port, "8080", --data-dir, /data]
+    env_file: .env # the apps' secrets, whatever the apps are called
+    environment:
+      <<: *kafka-client
+      FISCALSTREAM_API_TOKEN: "" # what faces the internet has no need of it
+    ports: ["127.0.0.1:8080:8080"] # for your TLS proxy
+    volumes: ["ingress:/data"]
+    healthcheck:
+      <<: *checks
+      test: [CMD, python, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8080); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"]
+
+  # A worker like the others, with the one port that stays put. Any worker answers for all.
+  api:
+    <<: *worker
+    ports: ["127.0.0.1:6066:6066"]
+    volumes: ["api:/data"]
+
+  # Scale this one. A volume with no name is one for each container.
+  worker:
+    <<: *worker
+    volumes: [/data]
+
+  kafka:
+    image: apache/kafka:4.4.0
+    restart: unless-stopped
+    stop_grace_period: 60s
+    logging:
+      driver: local
+    environment:
+      CLUSTER_ID: ZmlzY2Fsc3RyZWFtLW9uZQ # a name, not a secret
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@127.0.0.1:9093
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_INTER_BROKER_LISTENER_NAME: SERVICES
+      KAFKA_LISTENERS: SERVICES://0.0.0.0:19092,HOST://0.0.0.0:9092,CONTROLLER://127.0.0.1:9093
+      KAFKA_ADVERTISED_LISTENERS: SERVICES://kafka:19092,HOST://127.0.0.1:9092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: SERVICES:PLAINTEXT,HOST:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      # With no replica to fall back on, a record is safe only once it is on disk.
+      KAFKA_LOG_FLUSH_INTERVAL_MESSAGES: 1
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+      KAFKA_OFFSETS_TOPIC_NUM_PARTITIONS: 1
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+    ports: ["127.0.0.1:9092:9092"] # it has no password, so never beyond loopback
+    volumes: ["kafka:/var/lib/kafka/data"]
+    healthcheck:
+      <<: *checks
+      test: [CMD, bash, -c, "exec 3<>/dev/tcp/127.0.0.1/19092"]
+
+volumes:
+  api:
+  ingress:
+  kafka:
