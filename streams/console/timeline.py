@@ -4,11 +4,11 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from fiscalstream.models import Document, HistoryEntry
-from fiscalstream.vendor.catalogue import EVENT_TYPES
+from fiscalstream.vendor.catalogue import EVENT_TYPES, KINDS
 
 Effect = Literal["version", "nothing", "taken_over", "no_version"]
 
-_KEY_FIELDS = ("nfeChaveAcesso", "chave", "chaveAcesso")
+_KEY_FIELDS = (*(kind.prefix + "ChaveAcesso" for kind in KINDS.values()), "chave", "chaveAcesso")
 # These may repeat the date of what they follow: a CT-e's cancellation has the authorization's.
 _SEQUENCE = ("contingency_issued", "rejected", "authorized", "cancel_requested", "cancel_denied", "canceled")
 
@@ -18,6 +18,7 @@ class Step(NamedTuple):
     dated: datetime | None
     is_late: bool
     effect: Effect
+    other_key: str | None  # where it is not about the key that the document shows
 
 
 def timeline(document: Document, entries: list[HistoryEntry], *, from_the_start: bool) -> list[Step]:
@@ -26,18 +27,20 @@ def timeline(document: Document, entries: list[HistoryEntry], *, from_the_start:
     claimed: set[str | None] = set()
     steps = []
     for entry in entries:
-        place = _place(entry)
+        place, key = _place(entry), _key(entry)
         is_late = place is not None and any(at < entry.received_at and other > place for at, other in places)
         effect: Effect = "nothing"
         if entry.version is not None:
             effect = "version"
         elif document.status == "merged":  # it may have changed the document that took this one over
             effect = "no_version"
-        elif document.id is not None and _is_keyed(entry) and _key(entry) not in claimed:
+        elif document.id is not None and _is_keyed(entry) and key not in claimed:
             effect = "taken_over" if from_the_start else "no_version"
         if not _is_keyed(entry) and not entry.event_type.endswith(".rejected"):
-            claimed.add(_key(entry))
-        steps.append(Step(entry, place[0] if place else None, is_late, effect))
+            claimed.add(key)
+        steps.append(
+            Step(entry, place[0] if place else None, is_late, effect, key if key != document.access_key else None)
+        )
     return steps
 
 
