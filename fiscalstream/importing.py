@@ -13,11 +13,12 @@ from fiscalstream.times import from_millis
 from fiscalstream.vendor import signature, values
 from fiscalstream.vendor.catalogue import EVENT_TYPES, KINDS
 from fiscalstream.vendor.reader import read_fact
-from fiscalstream.vendor.routing import is_envelope, locate
+from fiscalstream.vendor.routing import Address, is_envelope, locate
 from fiscalstream.vendor.values import UnreadableError, Why
 
 _ONE_TO_A_LINE = "put one whole object on each line, in UTF-8 (`jq -c` does that, and `jq -c '.[]'` for an array)"
 _TOO_LONG = f"is over {limits.BODY_BYTES // 1024} KiB: {_ONE_TO_A_LINE}"
+_TIMES = ("DataEmissao", "DataAutorizacao", "AtualizadoEm")
 _FAULTS = {
     Why.NOT_JSON: f"is not JSON: {_ONE_TO_A_LINE}",
     Why.NOT_AN_OBJECT: f"is not an object: {_ONE_TO_A_LINE}",
@@ -65,10 +66,12 @@ def _delivery(body: bytes, app: str) -> Delivery:
     if len(body) > limits.BODY_BYTES:
         raise BadRequestError(_TOO_LONG)
     # An envelope's own event_id comes before this one.
-    event_id = sha256(values.as_sent(_in_key_order(values.parse_exactly(body)))).hexdigest()[:32]
+    event_id = sha256(values.as_sent(_in_key_order(values.parse_exactly(body)))).hexdigest()[:20]
     now = from_millis(int(datetime.now(UTC).timestamp() * 1000))
     delivery = Delivery(body, app, event_id=event_id, origin="import", received_at=now)
     address = locate(delivery)
+    if address.becomes == "result":
+        _check_times(address)
     if address.becomes != "notice":
         return delivery._replace(event_id=address.event_id, event_type=read_fact(delivery, address).event_type)
     # A worker would keep each of these as a notice, and the document that was meant would never appear.
@@ -79,6 +82,16 @@ def _delivery(body: bytes, app: str) -> Delivery:
     if address.event_type == signature.VERIFY_EVENT:
         raise BadRequestError("is TF Fiscal's test of a URL, and no event: remove it")
     return delivery._replace(event_id=address.event_id, event_type=address.event_type)
+
+
+def _check_times(address: Address) -> None:
+    """A worker drops a time that it cannot read, and orders events without it. A file can be put right first."""
+    for name in (KINDS[address.names[0]].prefix + ending for ending in _TIMES):
+        try:
+            if given := address.body.get(name):
+                datetime.fromisoformat(given)
+        except (TypeError, ValueError):
+            raise BadRequestError(f"has an unreadable `{name}`: write it like 2026-12-10T15:00:00-03:00") from None
 
 
 def _in_key_order(value: object) -> object:

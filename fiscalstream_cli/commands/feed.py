@@ -109,6 +109,8 @@ def import_lines(
         good, bad = uvloop.run(_import(settings, app, file, dry_run))
     except TryAgainError as error:
         raise TryAgainError(f"{error}; then import the whole file again, which repeats nothing") from None
+    if not good + bad:
+        raise BadRequestError("the file is empty: check the export that made it")
     if as_json:
         output.print_json({"app": app, "good_lines": good, "bad_lines": bad, "dry_run": dry_run})
     else:
@@ -186,7 +188,7 @@ def _from_file(event_type: str, file: BinaryIO, event_id: str | None) -> "Webhoo
     body = file.read(limits.BODY_BYTES + 1)
     if len(body) > limits.BODY_BYTES:
         raise BadRequestError(f"the file is over {limits.BODY_BYTES // 1024} KiB: send one body, or use `import`")
-    webhook = Webhook(event_type, event_id or sha256(body).hexdigest()[:32], body)
+    webhook = Webhook(event_type, event_id or sha256(body).hexdigest()[:20], body)
     if not all(map(_HEADER_VALUE.fullmatch, (webhook.event_type, webhook.event_id))):
         raise BadRequestError("the event type and id go into headers: write them in ASCII, without spaces")
     return webhook

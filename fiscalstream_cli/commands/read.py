@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 _PANEL = "Read"
 _TABLE_ROWS = 50
+_ROOM_FOR_TIMES = 110  # on a narrower terminal, they would fold the subjects
 _PRIVATE = ("pdf_url", "xml_url", "qr_code")  # whoever has the link has the document
 
 App = Annotated[str | None, typer.Option("--app", help="Only this TF Fiscal application's.")]
@@ -150,7 +151,8 @@ def list_documents(
 
     has_more = uvloop.run(fetch())
     if rows:
-        output.print_table(("Subject", "Status", "Goods", "Updated (UTC)"), rows)
+        columns = 4 if output.console().width >= _ROOM_FOR_TIMES else 3
+        output.print_table(("Subject", "Status", "Goods", "Updated (UTC)")[:columns], (row[:columns] for row in rows))
     elif not as_json:
         output.remark("No document matches.")
     if has_more:

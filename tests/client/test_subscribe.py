@@ -9,10 +9,11 @@ from contextlib import aclosing, asynccontextmanager, suppress
 import orjson
 import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka.protocol.metadata import MetadataRequest
 
 import fiscalstream
 from fiscalstream.kafka.connection import client_options, reading
-from fiscalstream.kafka.installation import administering, prepare
+from fiscalstream.kafka.installation import prepare
 from tests.support.processes import environment, free_port
 from tests.support.stack import eventually
 
@@ -110,13 +111,21 @@ async def test_latest_skips_the_past_once_and_not_what_came_while_it_was_down(st
         assert sorted(await take(changes, 2)) == [2, 3]
 
 
-async def test_it_waits_for_the_topic_without_creating_it(stack, caplog):
+async def test_it_waits_for_the_topic_without_naming_it(stack, caplog, monkeypatch):
+    """Many brokers create a topic that is asked for by name. Ours does not, so the requests are watched."""
+    named, build = set(), MetadataRequest.__init__
+
+    def watched(request, topics=None, *more, **options):
+        named.update(topics or ())
+        build(request, topics, *more, **options)
+
+    monkeypatch.setattr(MetadataRequest, "__init__", watched)
     async with subscription(stack, None, start="latest") as changes, running(take(changes, 1)) as taking:
         await eventually(lambda: f"{stack.topics.status} does not exist" in caplog.text)
-        async with administering(stack.settings) as admin:
-            assert stack.topics.status not in await admin.list_topics()
+        assert stack.topics.status not in named
         await write(stack, record(1))
         assert await taking == [1]
+    assert stack.topics.status in named
 
 
 async def test_it_waits_for_the_broker(stack, caplog):
