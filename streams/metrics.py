@@ -48,7 +48,7 @@ class Metrics:
     def settled(self, step: Step, now: float) -> None:
         self._duplicates.inc(step.outcomes["duplicate"])
         self._replayed.inc(step.outcomes["replayed"])
-        rows = list(chain.from_iterable(step.rows.values()))
+        rows = list(chain.from_iterable(step.draft.rows.values()))
         published = [row for row in rows if row.record]
         self._latency.observe([now - to_millis(row.delivery.received_at) / 1000 for row in published])
         notices = sum([row.type == "notice" for row in published])

@@ -25,8 +25,10 @@ from fiscalstream.kafka.installation import Installation
 from fiscalstream.kafka.sender import NO_HEADERS, Place, Sender
 from fiscalstream.logs import describe, log
 from streams.agent import checkpoint
+from streams.agent.arrival import Arrival
 from streams.agent.checkpoint import Checkpoint
-from streams.agent.step import Arrival, Step
+from streams.agent.draft import Draft
+from streams.agent.step import Step
 from streams.agent.subject import LargeSubjects
 from streams.membership import Membership
 from streams.metrics import Metrics
@@ -58,7 +60,7 @@ class Pipeline:
         """Takes aiokafka's records by partition. If it raises, the process must end without a commit."""
         arrivals = self._arrivals(fetched)
         while arrivals:
-            step = Step(self.installation, self.store, self._large, [at.key for at in arrivals])
+            step = Step(self.installation, Draft(self.store, self._large, [at.key for at in arrivals]))
             taken = self._fill(step, arrivals)
             try:
                 is_settled = await self._write_rows(step) and await self._send_outputs(step)
@@ -67,7 +69,7 @@ class Pipeline:
             if not is_settled:
                 self._membership.rejoin()
                 return
-            self._large.keep(step.subjects)
+            self._large.keep(step.draft.subjects)
             self._metrics.settled(step, time.time())
             for partition, offset in {at.partition: at.offset for at in arrivals[:taken]}.items():
                 self._confirm(partition, offset + 1)
@@ -94,7 +96,7 @@ class Pipeline:
 
     def _fill(self, step: Step, arrivals: list[Arrival]) -> int:
         for taken, at in enumerate(arrivals):
-            if step.is_full:
+            if step.draft.is_full:
                 return taken
             if at.offset < self.checkpoints[at.partition].confirmed:
                 step.stored_row(at)  # read only to be compared
@@ -108,7 +110,7 @@ class Pipeline:
         topic, progress = self.installation.topics.rows, self.store.progress
         encoded = {
             n: [(row, row.encode(position)) for position, row in enumerate(rows, progress[n].end)]
-            for n, rows in step.rows.items()
+            for n, rows in step.draft.rows.items()
         }
         changes = ((topic, n, row.key(), value, NO_HEADERS) for n, rows in encoded.items() for row, value in rows)
         ends = await self._sender.send(changes)

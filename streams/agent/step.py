@@ -10,15 +10,13 @@ They meet by hops through the deliveries topic:
 """
 
 import sqlite3
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import NamedTuple
 
 import zstandard
 
 from fiscalstream import limits, subjects
-from fiscalstream.delivery import Delivery
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka import records
 from fiscalstream.kafka.installation import Installation
@@ -30,52 +28,26 @@ from fiscalstream.lifecycle.facts import Fact
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.lifecycle.fold import claims_key, merged
 from fiscalstream.logs import Sparingly
-from fiscalstream.settings import MIB
 from fiscalstream.times import from_millis
 from fiscalstream.vendor.reader import read_fact, read_notice
 from fiscalstream.vendor.routing import Address, hash_key, key_for, locate
 from fiscalstream.vendor.values import UnreadableError, Why
 from streams.agent import outputs
-from streams.agent.subject import LargeSubjects, Subject
+from streams.agent.arrival import Arrival
+from streams.agent.draft import Draft
+from streams.agent.subject import Subject
 from streams.table.row import Row, RowType
-from streams.table.store import Store
 
-_FULL = 8 * MIB
 _FORWARD = Hop(HopKind.FORWARD)
 _log = Sparingly()
 
 
-class Arrival(NamedTuple):
-    """A record of the deliveries topic."""
-
-    partition: int
-    offset: int
-    written_at: int
-    key: str
-    delivery: Delivery
-    hop: Hop | None
-
-    def row(self, row_type: RowType, name: str, event_id: str, event_type: str, reason: str = "") -> Row:
-        _, offset, written_at, key, delivery, hop = self
-        return Row(key, row_type, name, offset, written_at, event_id, event_type, reason, hop, delivery)
-
-
 class Step:
-    def __init__(self, installation: Installation, store: Store, large: LargeSubjects, keys: list[str]) -> None:
-        """`keys` are those of all the arrivals that it may be given."""
-        self.rows: defaultdict[int, list[Row]] = defaultdict(list)
-        self.subjects: dict[str, Subject] = {}
+    def __init__(self, installation: Installation, draft: Draft) -> None:
+        self.draft = draft
         self.outcomes: Counter[str] = Counter()
-        self._installation, self._store, self._large = installation, store, large
-        self._stored = store.known(keys)
+        self._installation, self._store = installation, draft.store
         self._outputs: list[Iterable[Outgoing]] = []
-        self._dead_letters: dict[tuple[str, str], str] = {}
-        self._forgotten: set[str] = set()
-        self._size = 0
-
-    @property
-    def is_full(self) -> bool:
-        return self._size > _FULL
 
     def outputs(self) -> Iterator[Outgoing]:
         """To be sent in this order, and only once the rows are confirmed and stored."""
@@ -120,8 +92,7 @@ class Step:
         """The row that the arrival calls for, already applied to its subject."""
         delivery, hop = at.delivery, at.hop or _FORWARD
         if hop.kind is HopKind.RESOLVED:
-            name = delivery.body_hash()
-            return at.row("resolved", name, "", "") if self._dead_letter(at.key, name) == "dead" else None
+            return at.row("resolved", delivery.body_hash(), "", "") if self.draft.dead_letter(at) == "dead" else None
         try:
             address = locate(delivery)
         except UnreadableError:
@@ -140,13 +111,13 @@ class Step:
         if hop.kind is HopKind.FACT:
             return self._fact(at, fact, "taken", f"{hop.subject} {fact.event_id}")
         must_claim = hop.kind is HopKind.FORWARD and claims_key(address.names[0], fact)
-        if must_claim and fact.key and ("event", fact.event_id) not in self._subject(at).seen:
+        if must_claim and fact.key and ("event", fact.event_id) not in self.draft.subject(at).seen:
             self._hop(at, subjects.of_key(delivery.app, fact.key), Hop(HopKind.CLAIM, at.key))
             return None
         return self._fact(at, fact, "event", fact.event_id)
 
     def _fact(self, at: Arrival, fact: Fact, row_type: RowType, name: str) -> Row | None:
-        subject = self._subject(at)
+        subject = self.draft.subject(at)
         if (row_type, name) in subject.seen:
             if subject.seen[row_type, name] != fact.claim:
                 raise UnreadableError(Why.CONFLICTING_EVENT)
@@ -160,7 +131,7 @@ class Step:
         return row
 
     def _claim(self, at: Arrival, fact: Fact, claimant: str) -> Row | None:
-        subject = self._subject(at)
+        subject = self.draft.subject(at)
         if ("claim", claimant) in subject.seen:  # it has had every fact
             self._hop(at, claimant, Hop(HopKind.CLAIMED, at.key))
             return None
@@ -170,7 +141,7 @@ class Step:
         return row
 
     def _notice(self, at: Arrival, address: Address) -> Row | None:
-        subject = self._subject(at)
+        subject = self.draft.subject(at)
         if ("notice", address.event_id) in subject.seen:
             self.outcomes["duplicate"] += 1
             return None
@@ -196,64 +167,38 @@ class Step:
         if why is Why.INTERNAL_ERROR:
             _log.warn("A fault in the rules made a dead letter: please report it", error=error)
         if why in (Why.INTERNAL_ERROR, Why.TOO_LARGE):
-            self._forget(at)  # it may have taken the fact in before this went wrong
-        name = at.delivery.body_hash()
-        if self._dead_letter(at.key, name):
+            self.draft.forget(at)  # it may have taken the fact in before this went wrong
+        if self.draft.dead_letter(at):
             self.outcomes["duplicate"] += 1
             return
-        row = at.row("dead", name, at.delivery.event_id, at.delivery.event_type, why)
+        row = at.row("dead", at.delivery.body_hash(), at.delivery.event_id, at.delivery.event_type, why)
         if self._write(at, row, is_replay):
             self._send(at, row)
 
     def _write(self, at: Arrival, row: Row, is_replay: bool) -> bool:
         if is_replay:
             # An earlier release wrote no row here, and later offsets have theirs. It queues up again.
-            self._forget(at)
+            self.draft.forget(at)
             self._hop(at, at.key, at.hop or _FORWARD)
             return False
-        self.rows[at.partition].append(row)
-        if row.type in ("dead", "resolved"):
-            self._dead_letters[at.key, row.name] = row.type
+        self.draft.add(at.partition, row)
         return True
 
     def _send(self, at: Arrival, row: Row) -> None:
         installation = self._installation
-        self._size += len(row.record) + len(row.delivery.body)
+        self.draft.size += len(row.record) + len(row.delivery.body)
         if record := outputs.public_record(installation, at.partition, row):
             self._outputs.append((record,))
         if row.type == "claim":
             self._outputs.append(outputs.facts_for_claimant(installation, self._store, row))
             self._hop(at, row.name, Hop(HopKind.CLAIMED, at.key))
         elif row.type == "event" and at.key.count("/") == 2:
-            self._outputs.append(outputs.fact_for_claimants(installation, row, self._subject(at).claimants))
+            self._outputs.append(outputs.fact_for_claimants(installation, row, self.draft.subject(at).claimants))
 
     def _resolve_dead_letter(self, at: Arrival) -> None:
         """An operator's replay is a hop under the dead letter's key. This one did not die again."""
-        if at.key in self._stored and self._dead_letter(at.key, at.delivery.body_hash()) == "dead":
+        if self.draft.dead_letter(at) == "dead":
             self._hop(at, at.key, Hop(HopKind.RESOLVED))
 
     def _hop(self, at: Arrival, key: str, hop: Hop) -> None:
         self._outputs.append((records.outgoing(self._installation, key, at.delivery, hop),))
-
-    def _dead_letter(self, key: str, name: str) -> str | None:
-        return self._dead_letters.get((key, name)) or self._store.dead_letter(key, name)
-
-    def _subject(self, at: Arrival) -> Subject:
-        subject = self.subjects.get(at.key)
-        if subject is None:
-            subject = self.subjects[at.key] = self._large.take(at.key) or self._load(at)
-            self._size += subject.size * 256
-        return subject
-
-    def _forget(self, at: Arrival) -> None:
-        self.subjects.pop(at.key, None)
-        self._forgotten.add(at.key)
-
-    def _load(self, at: Arrival) -> Subject:
-        stored = self._store.rows(at.key) if at.key in self._stored else ()
-        if at.key not in self._forgotten:
-            return Subject(at.key, stored)
-        unconfirmed = (
-            r for r in self.rows.get(at.partition, ()) if r.subject == at.key and r.type not in ("dead", "resolved")
-        )
-        return Subject(at.key, chain(stored, unconfirmed))

@@ -169,7 +169,7 @@ async def _(original, *args):
 @around(Pipeline, "_write_rows")
 async def _(original, self, step):
     if not await original(self, step):
-        for partition, rows in step.rows.items():
+        for partition, rows in step.draft.rows.items():
             self.store.append(partition, [(row, row.encode(self.store.progress[partition].end)) for row in rows])
     return True
 """)
