@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint soak fuzz bench generated
 
 install: $(VENV)/installed
 
@@ -23,3 +23,16 @@ lint: install
 
 test: lint
 	$(BIN)/pytest
+
+soak: install
+	$(BIN)/python -m tests.faults.soak
+
+fuzz: install
+	$(BIN)/python -m tests.fuzz
+
+bench: install
+	$(BIN)/python -m benchmarks
+
+generated: install
+	$(BIN)/python -m streams.api.contracts
+	$(BIN)/python -m tests.reference
