@@ -17,6 +17,7 @@ async def measure(bench: Bench) -> Figures:
     figures, seconds = Figures(), bench.size(10, 2)
     for rate in RATES:
         async with Rig(bench) as rig:
+            rig.variables["SESSION_TIMEOUT"] = None  # the default, since heartbeats are most of the cost at rest
             await rig.start()
             await _run(rig, rate, 1)
             disk, deliveries = rig.kafka_bytes(), rig.traffic.deliveries

@@ -48,6 +48,12 @@ async def test_the_whole_job_fails_on_wrong_output(wrong):
         await checks.whole_job(topic(wrong), OUTCOMES)
 
 
+async def test_two_contenders_may_differ_in_versions_but_in_no_field():
+    ours = await checks.last_documents(topic([*WHOLE, status("key", 1, "merged")]))
+    assert ours == await checks.last_documents(topic([status("a", 1, "canceled", "hold"), WHOLE[1]]))
+    assert ours != await checks.last_documents(topic([status("a", 2, "canceled"), WHOLE[1]]))
+
+
 SMALL = [("a", {"event_id": str(n), "version": n, "latest": {"n": n}}) for n in (1, 2)]
 
 
