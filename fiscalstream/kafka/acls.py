@@ -27,7 +27,7 @@ _TOPICS_OF: dict[Role, dict[str, tuple[str, ...]]] = {
     Role.WORKER: {"Read": ("deliveries", "rows", "installation"), "Write": Topics._fields, **_CHECKS},
     Role.SUBSCRIBER: {"Read": ("status", "notices")},
     Role.OPERATOR: {
-        "Read": ("status", "notices", "dead_letters", "installation"),
+        "Read": ("deliveries", "status", "installation"),
         "Write": ("deliveries", "installation"),
         **_CHECKS,
     },
@@ -48,8 +48,12 @@ def topic_grants(role: Role, topics: Topics) -> Iterator[Grant]:
 
 def grants(role: Role, prefix: str, subscriber_group: str) -> list[Grant]:
     """All that the role needs once the topics exist."""
-    group = {Role.WORKER: prefix, Role.SUBSCRIBER: subscriber_group}.get(role)
-    return [*topic_grants(role, Topics.under(prefix)), *([Grant("Read", "group", group)] if group else [])]
+    on_groups = {
+        Role.WORKER: [Grant("Read", "group", prefix)],
+        Role.SUBSCRIBER: [Grant("Read", "group", subscriber_group)],
+        Role.OPERATOR: [Grant("Describe", "group", prefix)],  # a replay waits for the workers' commits
+    }
+    return [*topic_grants(role, Topics.under(prefix)), *on_groups.get(role, ())]
 
 
 def refusal(operation: str, topic: str) -> str:

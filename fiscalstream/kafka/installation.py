@@ -111,15 +111,16 @@ async def find(settings: Settings, existing: dict[str, Existing]) -> Installatio
     """The installation under the settings' prefix, or None where nothing has been set up yet."""
     topics = Topics.under(settings.topic_prefix)
     async with reading(settings, request_timeout_ms=_TIMEOUT_SECONDS * 1000) as reader:
-        # In this order: whoever wrote to these had found the record, so it is there for us too.
-        in_use = [name for name in (topics.deliveries, topics.rows) if await _has_records(reader, name, existing)]
-        if await _has_records(reader, topics.installation, existing):
-            return await _read(reader, topics)
-    if in_use:
-        raise NeedsOperatorError(
-            f"{in_use[0]} holds records but {topics.installation} is empty or gone: "
-            f"restore that topic, or start anew under another {PREFIX}TOPIC_PREFIX"
-        )
+        for name in (topics.deliveries, topics.rows):
+            # In this order: whoever wrote there had found the record, so it is there for us too.
+            in_use = await _has_records(reader, name, existing)
+            if await _has_records(reader, topics.installation, existing):
+                return await _read(reader, topics)
+            if in_use:
+                raise NeedsOperatorError(
+                    f"{name} holds records but {topics.installation} is empty or gone: "
+                    f"restore that topic, or start anew under another {PREFIX}TOPIC_PREFIX"
+                )
     return None
 
 
@@ -195,7 +196,7 @@ async def _create_missing(admin: Any, settings: Settings, existing: dict[str, Ex
 
 def faults_of(topics: Topics, name: str, existing: dict[str, Existing], partitions: int) -> list[str]:
     if name not in existing:
-        return [f"{name} is gone, and an empty one would hide the loss: restore it, as docs/going-live.md describes"]
+        return [f"{name} is gone, and an empty one would hide the loss: restore or rebuild it (docs/going-live.md)"]
     return list(topics.faults(name, existing[name], partitions))
 
 

@@ -1,0 +1,165 @@
+# Prometheus alert rules for Fiscalstream. docs/operating.md says how to load and tune them.
+#
+# They assume one `job` for all the ingresses of an installation, and one for all its workers.
+# A restart zeroes a metric and leaves a gap in it, so most rules look back over a range.
+groups:
+  - name: fiscalstream-feed
+    rules:
+      # An ingress reports 0 until its first delivery, hence the range. The last line spares a new app.
+      - alert: FiscalstreamFeedSilent
+        expr: |
+          time() - max by (job, app) (max_over_time(fiscalstream_ingress_last_delivery_timestamp_seconds[24h])) > 24 * 3600
+          and on (job, app) present_over_time(fiscalstream_ingress_last_delivery_timestamp_seconds[15m])
+          and on (job, app) present_over_time(fiscalstream_ingress_last_delivery_timestamp_seconds[24h] offset 24h)
+        labels:
+          severity: critical
+        annotations:
+          summary: "No delivery for {{ $labels.app }} in 24 hours."
+          action: "See at TF Fiscal that the webhook is on and has the right URL. Import what was missed."
+
+      # Monday to Friday, 11:00 to 18:00 in São Paulo. Prometheus counts in UTC.
+      - alert: FiscalstreamFeedQuiet
+        expr: |
+          time() - max by (job, app) (max_over_time(fiscalstream_ingress_last_delivery_timestamp_seconds[2h])) > 2 * 3600
+          and on (job, app) present_over_time(fiscalstream_ingress_last_delivery_timestamp_seconds[15m])
+          and on (job, app) present_over_time(fiscalstream_ingress_last_delivery_timestamp_seconds[2h] offset 2h)
+          and on () (day_of_week() >= 1 <= 5 and hour() >= 14 < 21)
+        labels:
+          severity: warning
+        annotations:
+          summary: "No delivery for {{ $labels.app }} in two working hours."
+          action: "If documents were issued, check the proxy in front of the ingress, and the webhook at TF Fiscal."
+
+      # TF Fiscal counts one run of failures, whichever ingress answered. A restart zeroes our count and
+      # not theirs, so once this fires it holds on to itself until a delivery is stored.
+      - alert: FiscalstreamBreakerAboutToOpen
+        expr: |
+          sum by (job, app) (fiscalstream_ingress_consecutive_failures) >= 3
+          or (
+            max by (job, app) (ALERTS{alertname="FiscalstreamBreakerAboutToOpen"})
+            and on (job, app) present_over_time(fiscalstream_ingress_consecutive_failures[15m])
+            unless on (job, app) time() - fiscalstream_ingress_last_delivery_timestamp_seconds < 120
+          )
+        labels:
+          severity: critical
+        annotations:
+          summary: "Deliveries for {{ $labels.app }} are failing, and at ten in a row TF Fiscal switches the webhook off."
+          action: "The ingress's log names the cause. Mend it, then see at TF Fiscal that the webhook is still on."
+
+  - name: fiscalstream-ingress
+    rules:
+      - alert: FiscalstreamNoIngress
+        expr: |
+          group by (job) (present_over_time(fiscalstream_ingress_kafka_connected[24h]))
+          unless on (job) fiscalstream_ingress_kafka_connected
+          or absent_over_time(fiscalstream_ingress_kafka_connected[24h])
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No ingress answers, and every delivery to one counts as a failure."
+          action: "Start an ingress, then see at TF Fiscal that the webhook is still on."
+
+      - alert: FiscalstreamSpoolGrowing
+        expr: last_over_time(fiscalstream_ingress_spool_deliveries[5m]) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The spool of {{ $labels.instance }} has held deliveries for ten minutes."
+          action: "Run `fiscalstream doctor` to see why Kafka does not take them. Keep that disk until it has drained."
+
+      - alert: FiscalstreamSpoolNearlyFull
+        expr: |
+          last_over_time(fiscalstream_ingress_spool_bytes[5m])
+          > 0.8 * last_over_time(fiscalstream_ingress_spool_limit_bytes[5m])
+        labels:
+          severity: critical
+        annotations:
+          summary: "The spool of {{ $labels.instance }} is nearly full, and then deliveries get 503."
+          action: "Bring Kafka back, or raise FISCALSTREAM_SPOOL_MIB and restart the ingress."
+
+      - alert: FiscalstreamQuarantineGrowing
+        expr: last_over_time(fiscalstream_ingress_quarantine_deliveries[5m]) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} holds deliveries in quarantine, and they reach no topic."
+          action: "Check the app's secret and the machine's clock, then see `fiscalstream quarantine list` there."
+
+      - alert: FiscalstreamQuarantineNearlyFull
+        expr: |
+          last_over_time(fiscalstream_ingress_quarantine_bytes[5m])
+          > 0.8 * last_over_time(fiscalstream_ingress_quarantine_limit_bytes[5m])
+        labels:
+          severity: critical
+        annotations:
+          summary: "The quarantine of {{ $labels.instance }} is nearly full, and then its deliveries get 503."
+          action: "Correct the secret or the clock and release it, or raise FISCALSTREAM_QUARANTINE_MIB and restart."
+
+  - name: fiscalstream-workers
+    rules:
+      - alert: FiscalstreamNoWorker
+        expr: |
+          group by (job) (present_over_time(fiscalstream_worker_serving[24h]))
+          unless on (job) fiscalstream_worker_serving
+          or absent_over_time(fiscalstream_worker_serving[24h])
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No worker answers. Deliveries are kept, but no status changes."
+          action: "Start a worker. If it exits, the last line of its log has the cure."
+
+      # The time is 0 until a worker has reached Kafka, and moves on while it has nothing to do.
+      - alert: FiscalstreamWorkerStuck
+        expr: time() - (fiscalstream_worker_last_progress_timestamp_seconds > 0) > 180
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} has work and has made no progress for three minutes."
+          action: "Check its disk and the brokers. It exits by itself after FISCALSTREAM_STALL_TIMEOUT, to be restarted."
+
+      # A worker that is stuck again after each restart would never reach the rule above.
+      - alert: FiscalstreamWorkerRestarting
+        expr: |
+          changes(process_start_time_seconds[30m]) >= 3
+          and on (job, instance) present_over_time(fiscalstream_worker_serving[30m])
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} has restarted three times in half an hour."
+          action: "Look in its log for `The worker stops`, which names the cause and the cure."
+
+      - alert: FiscalstreamWorkerNotServing
+        expr: last_over_time(fiscalstream_worker_serving[5m]) == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has been waiting for Kafka or restoring for 15 minutes."
+          action: "If fiscalstream_worker_restore_remaining_rows falls, let it finish. Otherwise run `fiscalstream doctor`."
+
+      - alert: FiscalstreamWorkersBehind
+        expr: max_over_time((sum by (job) (fiscalstream_worker_lag_records))[3m:30s]) > 1000
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Over 1,000 records have been waiting for 15 minutes."
+          action: "Unless an import explains it, add a worker: there can be as many as partitions."
+
+      # `increase` misses what a new process counted before it was first scraped, hence the second part.
+      - alert: FiscalstreamNewDeadLetters
+        expr: |
+          sum by (job, reason) (increase(fiscalstream_worker_dead_letters_total[1h])) > 0
+          or sum by (job, reason) (
+            fiscalstream_worker_dead_letters_total > 0
+            and on (job, instance) time() - process_start_time_seconds < 3600
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: "Deliveries became dead letters in the last hour ({{ $labels.reason }})."
+          action: "See `fiscalstream dead-letters list`, and replay them once a release can read them."

@@ -1,0 +1,315 @@
+"""Everything that needs the secured broker, in one module so that it is started once and stopped soon."""
+
+import asyncio
+import signal
+from contextlib import aclosing, asynccontextmanager, closing, suppress
+
+import pytest
+import trustme
+import uvloop
+from aiokafka import AIOKafkaProducer
+
+import fiscalstream
+from fiscalstream import simulator
+from fiscalstream.errors import FiscalstreamError, NeedsOperatorError, TryAgainError
+from fiscalstream.kafka.connection import client_options, probe
+from fiscalstream.kafka.installation import prepare
+from fiscalstream.kafka.publisher import Publisher
+from ingress.service import open_spool
+from tests.kafka.secured import PASSWORD, USERS, SecuredBroker
+from tests.kafka.tools import Administrator, cli, deliveries, installed, patiently, settings_of
+from tests.support.stack import Stack, eventually, outcomes_of
+
+DAY = simulator.day(20, seed=3)
+WRONG_PASSWORD = "not-the-password-19d2"
+NO_CERTIFICATE = dict.fromkeys(("KAFKA_CERT_FILE", "KAFKA_KEY_FILE"))
+
+
+@pytest.fixture(scope="module")
+async def broker(tmp_path_factory):
+    broker = SecuredBroker(tmp_path_factory.mktemp("secured"))
+    broker.while_starting = []
+    ways = [settings_of(broker.sasl("worker")), settings_of(broker.mutual("worker"))]
+
+    async def lets_us_in():
+        if process.poll() is not None:
+            raise RuntimeError((broker.directory / "kafka.log").read_text())
+        failures = list(filter(None, await asyncio.gather(*map(probe, ways), return_exceptions=True)))
+        broker.while_starting += failures
+        return not failures
+
+    with broker.running() as process:
+        await eventually(lets_us_in, timeout=300, every=0.1)
+        yield broker
+
+
+@pytest.fixture
+async def stack(broker, tmp_path):
+    """Its own settings are the administrator's."""
+    async with Stack(tmp_path, broker.bootstrap, PARTITIONS=2) as fresh:
+        yield fresh
+
+
+async def provision(stack, *, without=None):
+    """Exactly what `fiscalstream topics` prints."""
+    principals = [f"--principal={user}=User:{user}" for user in USERS]
+    printed = await cli(stack.variables, "topics", "--group", group_of(stack), *principals)
+    await Administrator(stack).follow(printed.out, without=without)
+
+
+def group_of(stack):
+    return f"{stack.settings.topic_prefix}-erp"
+
+
+def at(broker, listener):
+    return {"KAFKA_BOOTSTRAP": broker.address(listener)}
+
+
+def test_a_broker_that_is_starting_is_never_taken_for_one_that_refuses_us(broker):
+    assert {type(failure) for failure in broker.while_starting} == {TryAgainError}
+
+
+MISTAKES = {
+    "a wrong password": (lambda b: b.sasl("worker") | {"KAFKA_SASL_PASSWORD": WRONG_PASSWORD}, "name or password"),
+    "a wrong PLAIN password": (
+        lambda b: b.sasl("ingress", "PLAIN") | {"KAFKA_SASL_PASSWORD": WRONG_PASSWORD},
+        "name or password",
+    ),
+    "an unknown user": (lambda b: b.sasl("nobody"), "name or password"),
+    "a wrong mechanism": (lambda b: b.sasl("worker", "SCRAM-SHA-256"), "mechanism: check .*SASL_MECHANISM"),
+    "an untrusted broker": (lambda b: b.sasl("worker") | {"KAFKA_CA_FILE": None}, "cannot trust.*CA_FILE"),
+    "a wrong host name": (
+        lambda b: b.sasl("worker") | {"KAFKA_BOOTSTRAP": f"localhost:{b.ports['SASLTLS']}"},
+        "for another name.*BOOTSTRAP",
+    ),
+    "no certificate": (lambda b: b.mutual("worker") | NO_CERTIFICATE, "refused our certificate"),
+    "an untrusted certificate": (lambda b: b.mutual("worker", trustme.CA()), "refused our certificate"),
+    "no certificate on TLS 1.2": (
+        lambda b: b.mutual("worker") | NO_CERTIFICATE | at(b, "MUTUALOLD"),
+        "refused our certificate",
+    ),
+    "an untrusted certificate on TLS 1.2": (
+        lambda b: b.mutual("worker", trustme.CA()) | at(b, "MUTUALOLD"),
+        "refused our certificate",
+    ),
+    "no TLS": (lambda b: at(b, "SASLTLS"), "expects TLS"),
+    "TLS where there is none": (lambda b: b.sasl("worker") | at(b, "SASLCLEAR"), "does not use TLS"),
+    "no SASL": (lambda b: at(b, "SASLCLEAR"), r"SASL login \(PLAIN, SCRAM-SHA-512\).* to SASL_PLAINTEXT"),
+    "TLS without SASL": (lambda b: b.mutual("worker") | at(b, "SASLTLS"), "SASL login.* to SASL_SSL"),
+    "SASL where there is none": (
+        lambda b: b.sasl("worker") | b.mutual("worker") | {"KAFKA_SECURITY_PROTOCOL": "SASL_SSL"},
+        "does not use SASL",
+    ),
+    "a CA file that is none": (
+        lambda b: b.sasl("worker") | {"KAFKA_CA_FILE": b.directory / "server.properties"},
+        "CA_FILE holds no readable certificate",
+    ),
+    "another certificate's key": (
+        lambda b: b.mutual("worker") | {"KAFKA_KEY_FILE": b.mutual("ingress")["KAFKA_KEY_FILE"]},
+        "not a certificate and its key",
+    ),
+}
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+async def test_a_mistake_in_the_security_settings_is_named_on_either_event_loop(broker, mistake):
+    variables, words = MISTAKES[mistake]
+    settings = settings_of(variables(broker))
+    for attempt in (lambda: probe(settings), lambda: asyncio.to_thread(uvloop.run, probe(settings))):
+        with pytest.raises(NeedsOperatorError, match=words) as raised:
+            await attempt()
+        assert PASSWORD not in str(raised.value)
+        assert WRONG_PASSWORD not in str(raised.value)
+
+
+@asynccontextmanager
+async def proxy(port, hang_ups):
+    """Hangs up on so many connections, and passes the rest on to a port of the broker."""
+
+    async def copy(source, sink):
+        with suppress(OSError):
+            while data := await source.read(65536):
+                sink.write(data)
+        sink.close()
+
+    async def serve(reader, writer):
+        nonlocal hang_ups
+        hang_ups -= 1
+        if hang_ups >= 0:
+            await reader.read(1)
+            writer.transport.abort()
+            return
+        answers, questions = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(copy(reader, questions), copy(answers, writer))
+
+    with closing(await asyncio.start_server(serve, "127.0.0.1", 0)) as server:
+        yield {"KAFKA_BOOTSTRAP": f"127.0.0.1:{server.sockets[0].getsockname()[1]}"}
+
+
+async def test_a_certificate_refused_by_a_bare_reset_is_still_named(broker):
+    # Only the last way of asking, which writes nothing after the handshake, gets through.
+    async with proxy(broker.ports["MUTUAL"], hang_ups=3) as address:
+        with pytest.raises(NeedsOperatorError, match="refused our certificate"):
+            await probe(settings_of(broker.mutual("worker", trustme.CA()) | address))
+
+
+@pytest.mark.parametrize("hang_ups", [1, 100], ids=["as its broker comes up", "with no broker behind it"])
+async def test_a_proxy_that_hangs_up_is_waited_for(broker, hang_ups):
+    async def failure(listener, variables):
+        async with proxy(broker.ports[listener], hang_ups) as address:
+            with pytest.raises(FiscalstreamError, match="hangs up") as raised:
+                await probe(settings_of(variables | address))
+            return raised.type
+
+    ways = {"PLAINTEXT": {}, "SASLTLS": broker.sasl("worker"), "MUTUAL": broker.mutual("worker")}
+    assert await asyncio.gather(*map(failure, ways, ways.values())) == [TryAgainError] * 3
+
+
+async def test_one_broker_that_is_down_hides_neither_a_refusal_nor_a_welcome(broker):
+    both = {"KAFKA_BOOTSTRAP": f"127.0.0.1:{broker.ports['ASTRAY'] + 1},{broker.address('SASLTLS')}"}
+    await probe(settings_of(broker.sasl("worker") | both))
+    with pytest.raises(NeedsOperatorError, match="name or password"):
+        await probe(settings_of(broker.sasl("nobody") | both))
+
+
+async def test_a_wrongly_advertised_address_is_named(broker):
+    with pytest.raises(TryAgainError, match=rf"127.0.0.1:{broker.ports['ASTRAY'] + 1}.*advertised.listeners"):
+        await prepare(settings_of(at(broker, "ASTRAY")))
+
+
+async def test_with_a_wrong_password_services_and_commands_say_so_and_never_show_it(broker, stack):
+    wrong = broker.sasl("worker") | {"KAFKA_SASL_PASSWORD": WRONG_PASSWORD, "LOG_LEVEL": "DEBUG"}
+    ingress, worker = stack.launch("ingress", **wrong), stack.launch("worker", **wrong)
+    await eventually(lambda: "name or password" in ingress.log and not worker.alive)
+    assert worker.stop() == 1
+    gone = {"INGRESS_URL": ingress.url, "API_URL": worker.url}
+    ran = [await cli(stack.variables | wrong | gone, command) for command in ("topics", "doctor")]
+    assert [one.status for one in ran] == [1, 1]
+    for text in (ingress.log, worker.log, *(one.out + one.err for one in ran)):
+        assert "refused the user name or password" in text
+        assert WRONG_PASSWORD not in text
+        assert "Traceback" not in text
+
+
+@pytest.mark.parametrize("way", ["sasl", "mutual"])
+async def test_every_role_runs_on_exactly_the_printed_topics_and_acls(broker, stack, way):
+    await provision(stack)
+    as_user = {user: getattr(broker, way)(user) for user in USERS}
+    stack.ingress = stack.launch("ingress", **as_user["ingress"])
+    stack.worker = stack.launch("worker", **as_user["worker"])
+    await stack.ready(stack.ingress, stack.worker)
+    await stack.play([*DAY.webhooks, simulator.Webhook("nfe.authorized", "1", b"unreadable")])
+    await stack.settle()
+    documents = await stack.documents()
+    assert outcomes_of(documents) == DAY.outcomes
+
+    subscriber, versions = settings_of(stack.variables | as_user["subscriber"]), {}
+    async with asyncio.timeout(120):
+        async with aclosing(fiscalstream.subscribe(group_of(stack), settings=subscriber)) as changes:
+            while versions != {subject: document["version"] for subject, document in documents.items()}:
+                document = (await anext(changes)).document
+                versions[document.subject] = document.version
+        async with aclosing(fiscalstream.subscribe_notices(None, settings=subscriber)) as notices:
+            assert f"shop/{(await anext(notices)).event_id}" in DAY.notices
+
+    operator = stack.variables | as_user["operator"] | {"INGRESS_URL": stack.ingress.url, "API_URL": stack.worker.url}
+    with closing(open_spool(stack.settings, stack.root)) as spool:
+        spool.put([(delivery, "") for delivery in deliveries(1)])
+    (letter,) = await stack.listing("/v1/dead-letters")
+    for command in (
+        ["doctor"],
+        ["topics"],
+        ["spool", "drain", "--data-dir", stack.root],
+        ["import", "-"],
+        ["dead-letters", "show", letter["id"]],
+    ):
+        ran = await cli(operator, *command, stdin=DAY.webhooks[0].body)
+        assert ran.status == 0, ran
+        assert PASSWORD not in ran.out + ran.err
+    replayed = await cli(operator, "dead-letters", "replay", "--all", "--json")
+    assert [outcome["id"] for outcome in replayed.values] == [letter["id"]], replayed
+    async with aclosing(fiscalstream.subscribe(None, settings=settings_of(operator))) as tail:
+        assert (await asyncio.wait_for(anext(tail), 60)).document.subject in documents
+
+    # A worker with no store reads the changelog, which the first never had to.
+    stack.worker.stop(signal.SIGTERM)
+    stack.worker = stack.launch("worker", **as_user["worker"])
+    await stack.ready(stack.worker)
+    subject, document = next(iter(documents.items()))
+    assert await stack.view(f"/v1/documents/{subject}") == (200, document)
+    assert not any(PASSWORD in service.log for service in stack.services)
+
+
+@pytest.mark.parametrize("listener", ["SASLTLS", "SASLCLEAR"])
+async def test_sasl_plain_publishes(broker, stack, listener):
+    await provision(stack)
+    clear = {"KAFKA_SECURITY_PROTOCOL": "SASL_PLAINTEXT", "KAFKA_CA_FILE": None} if listener == "SASLCLEAR" else {}
+    settings = settings_of(stack.variables | broker.sasl("ingress", "PLAIN") | at(broker, listener) | clear)
+    async with aclosing(await patiently(lambda: Publisher.connect(settings))) as publisher:
+        await publisher.publish(sent := deliveries(1))
+    assert [record.value for record in await stack.read(stack.topics.deliveries)] == [sent[0].body]
+
+
+@pytest.mark.parametrize(
+    ("user", "operation", "topic"),
+    [
+        ("ingress", "Write", "deliveries"),
+        ("ingress", "Read", "installation"),
+        ("ingress", "Describe", "status"),
+        ("worker", "Read", "rows"),
+        ("worker", "Write", "dead_letters"),
+        ("worker", "DescribeConfigs", "notices"),
+    ],
+)
+async def test_a_missing_acl_is_named_before_anything_is_written(broker, stack, user, operation, topic):
+    name = getattr(stack.topics, topic)
+    await provision(stack, without=(f"User:{user}", operation, name))
+    settings = settings_of(stack.variables | broker.sasl(user))
+    with pytest.raises(NeedsOperatorError, match=f"this user {operation} on {name}: `fiscalstream topics`"):
+        await patiently(lambda: Publisher.connect(settings) if user == "ingress" else prepare(settings))
+
+
+async def test_a_worker_that_may_not_join_its_group_says_so_and_exits(broker, stack):
+    await provision(stack, without=("User:worker", "Read", stack.settings.topic_prefix))
+    worker = stack.launch("worker", **broker.sasl("worker"))
+    await eventually(lambda: not worker.alive)
+    assert worker.stop() == 1
+    assert "GroupAuthorizationFailed" in worker.log
+    assert "`fiscalstream topics`" in worker.log
+    assert "Traceback" not in worker.log
+
+
+async def test_a_subscriber_that_may_not_join_its_group_says_so(broker, stack):
+    await provision(stack, without=("User:subscriber", "Read", group_of(stack)))
+    changes = fiscalstream.subscribe(group_of(stack), settings=settings_of(stack.variables | broker.sasl("subscriber")))
+    with pytest.raises(NeedsOperatorError, match=f"{group_of(stack)}.*Read"):
+        await asyncio.wait_for(anext(changes), 60)
+
+
+async def test_a_user_that_may_not_create_topics_is_sent_to_the_administrator_and_one_that_may_does(broker, stack):
+    printed = await cli(stack.variables, "topics", "--principal=worker=User:worker")
+    acls = "\n".join(line for line in printed.out.splitlines() if "User:worker" in line)
+    await Administrator(stack).follow(acls)
+    settings = settings_of(stack.variables | broker.sasl("worker"))
+    with pytest.raises(NeedsOperatorError, match=r"does not let us create it: `fiscalstream topics`"):
+        await installed(settings)
+    await Administrator(stack).follow(acls.replace("DescribeConfigs", "Create"))
+    assert (await installed(settings)).partitions == 2
+
+
+@pytest.mark.parametrize(("whose", "comes_back"), [("ours", False), ("another's", True)])
+async def test_no_client_of_ours_brings_a_deleted_topic_back(stack, whose, comes_back):
+    administrator, topic = Administrator(stack), stack.topics.deliveries
+    options = (
+        client_options(stack.settings) if whose == "ours" else {"bootstrap_servers": stack.settings.kafka_bootstrap}
+    )
+    await administrator.create((topic, 2, 1, {}))
+    async with AIOKafkaProducer(**options) as producer:
+        assert await producer.partitions_for(topic) == {0, 1}
+        await administrator.delete(topic)
+        await producer.client.force_metadata_update()
+    if comes_back:
+        await administrator.until(lambda existing: topic in existing)
+    else:
+        await administrator.create((stack.topics.status, 1, 1, {}))  # the broker creates topics in order
+        assert topic not in await administrator.existing()

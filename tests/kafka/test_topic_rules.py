@@ -1,0 +1,47 @@
+from pathlib import Path
+
+import pytest
+from aiokafka.partitioner import murmur2
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fiscalstream.kafka.acls import Role, topic_grants
+from fiscalstream.kafka.topics import Existing, Topics, partition_for
+
+TOPICS = Topics.under("<prefix>")
+
+
+def faults(topic, replicas=3, **changes):
+    return list(TOPICS.faults(topic, Existing(12, replicas, TOPICS.config(topic, replicas) | changes), 12))
+
+
+@given(st.binary(max_size=300) | st.text().map(str.encode), st.integers(1, 1024))
+def test_a_key_goes_where_the_java_client_would_put_it(key, partitions):
+    assert partition_for(key, partitions) == (murmur2(key) & 0x7FFFFFFF) % partitions
+
+
+@pytest.mark.parametrize(("replicas", "in_sync"), [(1, "1"), (2, "1"), (3, "2"), (5, "2")])
+def test_topics_as_we_create_them_pass_our_own_check(replicas, in_sync):
+    assert [faults(topic, replicas) for topic in TOPICS] == [[]] * len(TOPICS)
+    assert {TOPICS.config(topic, replicas)["min.insync.replicas"] for topic in TOPICS} == {in_sync}
+
+
+def test_three_replicas_of_which_one_may_confirm_alone_are_refused():
+    (fault,) = faults(TOPICS.deliveries, **{"min.insync.replicas": "1"})
+    assert fault.endswith("set its min.insync.replicas=2")
+
+
+def test_compaction_passes_only_where_it_drops_nothing_but_repeats():
+    compacted = {"cleanup.policy": "compact", "retention.ms": "604800000"}
+    assert [topic for topic in TOPICS if not faults(topic, **compacted)] == [TOPICS.notices, TOPICS.installation]
+    assert faults(TOPICS.notices, **compacted | {"cleanup.policy": "compact,delete"})
+
+
+def test_the_manual_has_the_acls_and_the_settings_of_the_code():
+    manual = (Path(__file__).parents[2] / "docs" / "kafka.md").read_text()
+    for topic in TOPICS:
+        allowed = [[g.operation for g in topic_grants(role, TOPICS) if g.name == topic] for role in Role]
+        cells = [", ".join(name for name in names if "Describe" not in name) or "none" for names in allowed]
+        assert f"| `{topic}` | {' | '.join(cells)} |" in manual
+    for name, value in TOPICS.config(TOPICS.deliveries, 3).items():
+        assert f"| `{name}` | `{value}`" in manual
