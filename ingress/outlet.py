@@ -22,6 +22,7 @@ class Outlet:
         self._settings = settings
         self._spool = spool
         self._publisher: Publisher | None = None
+        self._published_to = 0  # an id in the spool
         self._failed = asyncio.Event()
         self._batcher = Batcher(self._publish)
         self._log = Sparingly()
@@ -69,17 +70,21 @@ class Outlet:
             self._publisher = None
 
     async def _drain_some(self, publisher: Publisher) -> bool:
-        """A delivery leaves the spool only after Kafka has confirmed it."""
-        shelf = self._spool.shelf
+        """A delivery leaves the spool only after Kafka has confirmed it.
+
+        Removing takes room too. On a full disk publishing runs ahead of it, or else the first page
+        would be sent again and again, and the rest never.
+        """
+        shelf, page, removed = self._spool.shelf, None, 0
         try:
-            page = await self._spool.call(shelf.oldest)
+            page = await self._spool.call(shelf.oldest, self._published_to)
             if page:
                 await publisher.publish(held.delivery for held in page)
-                await self._spool.call(shelf.remove, page)
+                self._published_to = page[-1].id
+            removed = await self._spool.call(shelf.remove_some, self._published_to)
         except sqlite3.Error as error:
             self._log.warn(f"{shelf.path} cannot be drained: free or mend its disk", error=error)
-            return False
-        return bool(page)
+        return bool(page or removed)
 
     async def _publish(self, deliveries: list[Delivery]) -> int:
         if self._publisher is None:
