@@ -13,6 +13,7 @@ from streams.mends.app import App
 from streams.metrics import Metrics
 
 _GRACE_SECONDS = 5  # between failing /healthz and exiting
+_JOIN_SECONDS = 90  # longer than any rebalance, during which there are no heartbeats
 
 
 class Watchdog:
@@ -22,6 +23,7 @@ class Watchdog:
         self._stall_timeout, self._membership, self._metrics = stall_timeout, membership, metrics
         self._moved_at: float | None = None
         self._ends: dict[int, int] = {}
+        self._kafka_answers_since: float | None = None
 
     @property
     def is_stuck(self) -> bool:
@@ -42,7 +44,7 @@ class Watchdog:
                     sum(point.confirmed for point in pipeline.checkpoints.values()),
                     sum(progress.end for progress in pipeline.store.progress.values()),
                 )
-                is_waiting = not membership.is_in_touch or (membership.is_serving and not lag)
+                is_waiting = self._is_waiting_for_kafka() or (membership.is_serving and not lag)
                 if is_waiting or position != before:
                     self._moved_at, before = time.monotonic(), position
                     metrics.progress.set_to_current_time()
@@ -63,13 +65,23 @@ class Watchdog:
             await asyncio.sleep(2)
             if app.tables.started:  # the last of Faust's services, after the consumer
                 await app.consumer.check_group()
+                answers_since = None
                 with suppress(*KAFKA_TROUBLE):
                     async with asyncio.timeout(10):
                         self._ends = {n: end for (_, n), end in (await app.consumer.ends([deliveries])).items()}
+                    if self._ends:  # with no partitions, nothing was asked
+                        answers_since = self._kafka_answers_since or time.monotonic()
+                self._kafka_answers_since = answers_since
 
     def lag(self, app: App) -> int:
         points = app.pipeline.checkpoints.items()
         return sum(max(0, max(self._ends.get(n, 0), point.expected) - point.confirmed) for n, point in points)
+
+    def _is_waiting_for_kafka(self) -> bool:
+        """A worker that hangs in a rebalance is out of touch too, but Kafka goes on answering it."""
+        membership, since = self._membership, self._kafka_answers_since
+        is_hung = since is not None and time.monotonic() - max(since, membership.heartbeat_sent_at) > _JOIN_SECONDS
+        return not membership.is_in_touch and not is_hung
 
     def _seconds_still(self) -> float:
         moved_at = self._moved_at
