@@ -1,0 +1,83 @@
+"""What the console's tests look at: a simulated day, and documents made to show one thing each."""
+
+import shutil
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime, timedelta
+from itertools import count
+from random import Random
+
+import orjson
+import pytest
+from playwright.async_api import async_playwright
+
+from fiscalstream import simulator
+from fiscalstream.simulator.paper import Paper
+from tests.support.stack import API_TOKEN
+
+START = (datetime.now(UTC) - timedelta(hours=10)).replace(microsecond=0)
+DAY = simulator.day(200, seed=3, start=START)
+SCRIPT = "\"'></pre></title><script>window.ran=1</script><img src=x onerror=window.ran=1>{{7*7}}"
+_QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+_event_ids = count(1)
+
+
+def story(name):
+    return next(told for told in DAY.stories if told.name == name)
+
+
+def paper(kind, number):
+    """Of an issuer and a month of its own: March 2025."""
+    issued = datetime(2025, 3, 14, 15, 30, tzinfo=UTC)
+    return Paper(kind, "8001", "45723174000110", number, issued, count(number), _event_ids, Random(number))
+
+
+def subject_of(of):
+    return f"shop/{of.kind}/{of.company_id}/{of.id}"
+
+
+LATE, TAKEN_OVER, ODD, HOSTILE = paper("nfce", 9001), paper("nfe", 9001), paper("nfce", 9002), paper("dce", 9001)
+BEYOND_A_GAP = paper("nfce", 999_999_999)
+ONE_BY_ONE = [
+    LATE.result("canceled", 600),
+    LATE.result("authorized"),
+    LATE.result("authorized"),
+    TAKEN_OVER.cancellation(3600),
+    TAKEN_OVER.result("authorized"),
+    TAKEN_OVER.verdict("VALIDATED", 7200),
+    TAKEN_OVER.verdict("VALIDATION_ERROR", 7300),
+    ODD.result("authorized", Id=".."),
+    BEYOND_A_GAP.result("authorized", Id="9001"),
+    HOSTILE.result(
+        "rejected",
+        reason=SCRIPT,
+        Id=SCRIPT,
+        Numero=SCRIPT,
+        Serie=SCRIPT,
+        ChaveAcesso=SCRIPT,
+        LinkDace="javascript:window.ran=1//https://files.example/",
+        LinkXml="https://files.example/" + SCRIPT.replace(" ", "/"),
+        QrCode="data:text/html,<script>window.ran=1</script>",
+    ),
+    HOSTILE.envelope(SCRIPT, 5, documento_id=SCRIPT, chave=SCRIPT),
+    HOSTILE.raw("dce.authorized", SCRIPT.encode()),
+    HOSTILE.raw("dce.authorized", orjson.dumps({"tipo": "MDF-e", "empresaId": "8001"})),
+]
+
+
+@asynccontextmanager
+async def chromium():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        pytest.skip("Chromium is not on PATH")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=path, args=_QUIET)
+        try:
+            yield browser
+        finally:
+            await browser.close()
+
+
+async def sign_in(page):
+    await page.locator("[name=token]").fill(API_TOKEN)
+    await page.keyboard.press("Enter")
+    await page.locator(".sections").wait_for()
