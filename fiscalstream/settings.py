@@ -1,13 +1,10 @@
 """Settings, from the environment, then `.env`, then secret files, then a running `fiscalstream dev`."""
 
-import difflib
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from dotenv.parser import parse_stream
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -20,17 +17,13 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
-from fiscalstream import limits
+from fiscalstream import limits, variables
 from fiscalstream.errors import NeedsOperatorError
+from fiscalstream.variables import PREFIX as PREFIX
 
-PREFIX = "FISCALSTREAM_"
 MIB = 1024 * 1024
 DEV_ENV = Path(".fiscalstream/dev.env")
 _PLACES = tuple(PREFIX + name for name in ("KAFKA_", "TOPIC_PREFIX", "API_URL", "INGRESS_URL"))
-_SECRETS_DIR = PREFIX + "SECRETS_DIR"
-_APP_SETTING = re.compile(PREFIX + r"APPS__([A-Z0-9]+(?:[_-][A-Z0-9]+)*)__(.*)")
-# Kubernetes sets these in every pod for each Service whose name starts with "fiscalstream".
-_SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT\w*|PORT|PORT_\d+_(TCP|UDP)\w*)")
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:]+\]|[\w.-]+):\d{1,5}")
 
 Url = Annotated[str, Field(pattern=r"^https?://[^\s/@]+(/\S*)?$")]
@@ -146,6 +139,10 @@ class Settings(BaseSettings):
         return self.api_token.get_secret_value()
 
 
+_NAMES = [PREFIX + name.upper() for name in Settings.model_fields if name != "apps"]
+_NAMES += [f"{PREFIX}APPS__<APP>__{name.upper()}" for name in AppSettings.model_fields]
+
+
 def load_settings(*, follow_dev: bool = True, **overrides: Any) -> Settings:
     """Raises NeedsOperatorError, naming the setting but never its value.
 
@@ -171,7 +168,7 @@ def points_elsewhere(given: Mapping[str, object], dev: Mapping[str, str]) -> lis
 def _with_dev(overrides: dict[str, Any]) -> dict[str, Any]:
     given = given_variables()
     try:
-        dev = _ours(_saved(DEV_ENV))
+        dev = variables.saved(DEV_ENV, _NAMES)
     except OSError:  # another user's, or just removed
         return overrides
     if not dev or points_elsewhere(given | {PREFIX + name.upper(): v for name, v in overrides.items()}, dev):
@@ -179,59 +176,12 @@ def _with_dev(overrides: dict[str, Any]) -> dict[str, Any]:
     return _source(dev | given)() | overrides
 
 
-def _source(variables: Mapping[str, str]) -> EnvSettingsSource:
+def _source(given: Mapping[str, str]) -> EnvSettingsSource:
     source = EnvSettingsSource(Settings)
-    source.env_vars = {name.lower(): value for name, value in variables.items()}
+    source.env_vars = {name.lower(): value for name, value in given.items()}
     return source
 
 
 def given_variables() -> dict[str, str]:
-    """Every setting that has a value, by its full name. An empty value is no value."""
-    try:
-        variables = _ours(_saved(Path(".env"))) | _ours(os.environ)
-        directory = Path(variables.get(_SECRETS_DIR, Settings.model_fields["secrets_dir"].default))
-        if _SECRETS_DIR in variables and not directory.is_dir():
-            raise NeedsOperatorError(f"{_SECRETS_DIR} is not a directory: correct it or unset it")
-        files = [path for path in directory.glob("*") if path.name.upper().startswith(PREFIX)]
-        return _ours({path.name: path.read_text("utf-8-sig") for path in files}) | variables
-    except UnicodeDecodeError:
-        raise NeedsOperatorError(".env or a secret file is not UTF-8 text: save it as UTF-8") from None
-    except OSError as error:
-        raise NeedsOperatorError(f"{error.filename} cannot be read ({error.strerror}): allow it") from None
-
-
-def _saved(path: Path) -> dict[str, str]:
-    """A secret may hold "${", so nothing is expanded. A line of ours that was skipped could be a token."""
-    if not path.is_file():
-        return {}
-    with path.open(encoding="utf-8-sig") as file:
-        lines = list(parse_stream(file))
-    for line in lines:
-        if (line.error or (line.key and line.value is None)) and PREFIX in line.original.string.upper():
-            blank = line.original.string[: -len(line.original.string.lstrip())].count("\n")
-            raise NeedsOperatorError(
-                f"line {line.original.line + blank} of {path} cannot be read: write it as NAME=value"
-            )
-    return {line.key: line.value for line in lines if line.key and line.value is not None}
-
-
-def _ours(variables: Mapping[str, str]) -> dict[str, str]:
-    found = {}
-    for name, value in variables.items():
-        name = name.upper()
-        if name.startswith(PREFIX) and _is_setting(name) and value.strip():
-            found[name] = value.strip()
-    return found
-
-
-def _is_setting(name: str) -> bool:
-    """False for a name that is somebody else's. Raises for one that can only be a mistake."""
-    app = _APP_SETTING.fullmatch(name)
-    known = [PREFIX + field.upper() for field in Settings.model_fields if field != "apps"]
-    known += [f"{PREFIX}APPS__{app[1] if app else '<APP>'}__{field.upper()}" for field in AppSettings.model_fields]
-    if name in known and "<" not in name:
-        return True
-    if _SERVICE_LINK.fullmatch(name):
-        return False
-    (closest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
-    raise NeedsOperatorError(f"{name} is not a setting: did you mean {closest}?")
+    """Every setting that has a value, by its full name."""
+    return variables.given(_NAMES, Settings.model_fields["secrets_dir"].default)

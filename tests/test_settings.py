@@ -46,6 +46,8 @@ def test_the_environment_wins_over_dotenv_and_that_over_secret_files(tmp_path, m
         ("KAFKA_BOOTSRAP=hunter2", "did you mean FISCALSTREAM_KAFKA_BOOTSTRAP"),
         ("APPS__SHOP__TOKEN: hunter2", "line 2 of .env"),
         ("APPS__SHOP__TOKEN:hunter2", "line 2 of .env"),
+        ("API_TOKEN:hunter2==", "did you mean FISCALSTREAM_API_TOKEN"),
+        ("KAFKA_PORT=9093", "FISCALSTREAM_KAFKA_PORT is not a setting"),
         ("API_TOKEN='hunter2", "line 2 of .env"),
         ("PARTITIONS=hunter2", "FISCALSTREAM_PARTITIONS is not valid"),
         ("SESSION_TIMEOUT=5", "greater than or equal to 6"),
@@ -59,7 +61,7 @@ def test_a_mistake_is_one_line_that_names_it_and_never_the_value(tmp_path, line,
     (tmp_path / ".env").write_text(f"\nFISCALSTREAM_{line}\n")
     with pytest.raises(NeedsOperatorError, match=said) as raised:
         load_settings()
-    assert "hunter2" not in str(raised.value)
+    assert "hunter2" not in str(raised.value).lower()
     assert "\n" not in str(raised.value)
 
 

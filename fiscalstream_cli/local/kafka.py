@@ -20,7 +20,13 @@ from fiscalstream_cli.local.children import Watch, child, exit_on_signals
 from fiscalstream_cli.local.java import KAFKA_VERSION, class_path, java
 from fiscalstream_cli.local.ports import require_free
 
-_JVM = ["-Xms128m", "-Xmx512m", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+_JVM = [
+    "-Xms128m",
+    "-Xmx512m",
+    "-XX:+UseSerialGC",
+    "-XX:TieredStopAtLevel=1",  # the optimizing compiler would take a core from the services beside it
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+]
 
 
 def properties(port: int, directory: Path) -> dict[str, object]:
