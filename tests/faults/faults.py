@@ -32,6 +32,22 @@ async def redeploy_the_workers(storm):
         await storm.until(lambda worker=worker: storm.is_ready(worker))
 
 
+async def scale_up_and_down(storm):
+    """A third worker comes and goes, whether it is joining, restoring or at work by then."""
+    for _ in range(8):
+        third = storm.stack.launch("worker", storm.workers[0].patch)
+
+        async def has_partitions(third=third):
+            return not third.alive or await storm.stack.metric(third, "fiscalstream_worker_partitions")
+
+        async def listens(third=third):
+            return not third.alive or (await storm.stack.get(third, "/healthz"))[0]
+
+        await storm.until(storm.chance.choice((listens, has_partitions)))
+        await asyncio.sleep(storm.chance.uniform(0, 2))
+        await storm.stop(third, signal.SIGTERM)
+
+
 async def stall_a_worker(storm):
     """It wakes with its old state, after the other has taken over and moved on."""
     with _stalled(storm.chance.choice(storm.workers)):
@@ -179,7 +195,10 @@ SHORT = [
     *(rebalance_during_a_restore, replay_with_changed_rules, kill_an_ingress, fill_the_spools_disk),
     *(refuse_status_records, stall_kafka, kill_kafka),
 ]
-LONG = [*SHORT, kill_kafka_past_every_timeout, cut_a_worker_off_past_every_timeout, kill_each_leader]
+LONG = [
+    *SHORT,
+    *(scale_up_and_down, kill_each_leader, kill_kafka_past_every_timeout, cut_a_worker_off_past_every_timeout),
+]
 
 
 @contextmanager
@@ -194,8 +213,11 @@ def _stalled(*services):
 
 
 async def _taken_over(storm):
+    """Returns once the other worker has moved on, and both have been asked about what it published."""
     await asyncio.sleep(1)  # for what was already on its way
     await storm.flowing(records=20)
+    enough = storm.witness.asked + 100
+    await storm.until(lambda: storm.witness.asked >= enough)
 
 
 async def _spooling(storm, *ingresses):

@@ -65,13 +65,20 @@ class Storm:
     async def until(self, check):
         return await eventually(check, PATIENCE)
 
+    async def stop(self, service, number):
+        if not service.alive:
+            self._exited(service)
+            return
+        status = await asyncio.to_thread(service.stop, number)
+        if number == signal.SIGTERM:
+            words = _last_words(service)
+            self.expect(status == 0 and '"error"' not in words, f"a clean stop, not status {status} after {words}")
+
     @asynccontextmanager
     async def down(self, service, number=signal.SIGKILL, *, wipe=False):
         """The service is gone for the block, and then started again."""
         self._held.add(service)
-        was_alive, status = service.alive, await asyncio.to_thread(service.stop, number)
-        if was_alive and number == signal.SIGTERM:
-            self.expect(status == 0, f"a clean stop, not status {status}: {_last_words(service)}")
+        await self.stop(service, number)
         if wipe:
             shutil.rmtree(service.directory, ignore_errors=True)
         try:
@@ -127,13 +134,16 @@ class Storm:
         while True:
             for service in self.ingresses + self.workers:
                 if service not in self._held and not service.alive:
-                    self.say(words := f"{service.directory.name} exited: {_last_words(service)}")
-                    if service in self.workers:
-                        self._exits.append((words, self.writes_fail))
-                    else:
-                        self._mishaps.append(words)
+                    self._exited(service)
                     service.start()
             await asyncio.sleep(0.5)
+
+    def _exited(self, service):
+        self.say(words := f"{service.directory.name} exited: {_last_words(service)}")
+        if service.name == "worker":
+            self._exits.append((words, self.writes_fail))
+        else:
+            self._mishaps.append(words)
 
     async def _evidence(self):
         stack, sender, topics = self.stack, self.sender, self.stack.topics

@@ -21,7 +21,7 @@ class Sighting(NamedTuple):
 
 class Witness:
     def __init__(self, stack, seed):
-        self.sightings = []
+        self.asked, self.sightings = 0, []
         self.records = Counter()  # of the status topic, by partition
         self.last_record = b""
         self._stack, self._chance = stack, Random(seed)
@@ -42,12 +42,19 @@ class Witness:
                         self._recent.append((document["subject"], document["id"]))
 
     async def question(self, worker):
-        while True:
-            await asyncio.sleep(0.05)
-            if self._recent:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(2):  # a stalled worker wakes to recent questions
-                        await self._ask(worker, *self._chance.choice(self._recent))
+        """Waits for no answer before asking again, so a stalled worker wakes to many recent questions."""
+
+        async def ask_briefly():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(2):
+                    await self._ask(worker, *self._chance.choice(self._recent))
+
+        async with asyncio.TaskGroup() as asking:
+            while True:
+                await asyncio.sleep(0.05)
+                if self._recent:
+                    self.asked += 1
+                    asking.create_task(ask_briefly())
 
     async def _ask(self, worker, subject, document_id):
         """By subject, which one worker answers, or by a list, which needs them all."""
