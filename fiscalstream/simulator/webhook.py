@@ -50,6 +50,7 @@ async def play(
                 await answer.read()
                 answers[answer.status] += 1
 
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_ANSWER_SECONDS)) as http:
+    connector = aiohttp.TCPConnector(limit=at_once)
+    async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(_ANSWER_SECONDS)) as http:
         await asyncio.gather(*(post_all(http) for _ in range(at_once)))
     return answers
