@@ -169,13 +169,15 @@ async def test_a_rebalance_loses_nothing_that_was_fetched_or_in_hand(stack):
     assert (in_hand.subject, in_hand.version) in handled
 
 
-async def test_a_caller_that_blocks_past_its_session_still_moves_on(stack):
-    await write(stack, record(1), record(2))
+async def test_a_caller_that_blocks_past_its_session_is_not_given_the_same_change_again(stack):
+    await write(stack, record(1))
     async with subscription(stack) as changes:
         assert await take(changes, 1) == [1]
         time.sleep(stack.settings.session_timeout + 1)  # noqa: ASYNC251
-        assert await take(changes, 1) == [2]
-        await commits(stack, 1)
+        async with running(take(changes, 1)) as taking:
+            await commits(stack, 1)  # which it can do only once it is back in the group
+            await write(stack, record(2))
+            assert await taking == [2]
 
 
 @pytest.mark.parametrize(("leave", "said"), [("raise SystemExit('ERP down')", "ERP down\n"), ("break", "")])
