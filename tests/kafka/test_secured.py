@@ -4,6 +4,7 @@ import asyncio
 import signal
 from contextlib import aclosing, asynccontextmanager, closing, suppress
 
+import orjson
 import pytest
 import trustme
 import uvloop
@@ -215,15 +216,16 @@ async def test_every_role_runs_on_exactly_the_printed_topics_and_acls(broker, st
     operator = stack.variables | as_user["operator"] | {"INGRESS_URL": stack.ingress.url, "API_URL": stack.worker.url}
     with closing(open_spool(stack.settings, stack.root)) as spool:
         spool.put([(delivery, "") for delivery in deliveries(1)])
+    (lines := stack.root / "import.jsonl").write_bytes(orjson.dumps(orjson.loads(DAY.webhooks[0].body)))
     (letter,) = await stack.listing("/v1/dead-letters")
     for command in (
         ["doctor"],
         ["topics"],
         ["spool", "drain", "--data-dir", stack.root],
-        ["import", "-"],
+        ["import", lines],
         ["dead-letters", "show", letter["id"]],
     ):
-        ran = await cli(operator, *command, stdin=DAY.webhooks[0].body)
+        ran = await cli(operator, *command)
         assert ran.status == 0, ran
         assert PASSWORD not in ran.out + ran.err
     replayed = await cli(operator, "dead-letters", "replay", "--all", "--json")
