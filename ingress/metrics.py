@@ -44,10 +44,10 @@ class Metrics(Collector):
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
 
-    def answered(self, app: str, outcome: str) -> None:
-        """`app` is empty where the request named none that we know."""
+    def answered(self, app: str, outcome: str, names_an_event: bool) -> None:
+        """`app` is empty where the request named none that we know. Without the event header it is not TF Fiscal's."""
         self._outcomes[app, outcome] += 1
-        if app:
+        if app and names_an_event:
             self._failures[app] = 0 if OUTCOMES[outcome] < 300 else self._failures[app] + 1
 
     def stored(self, app: str, event_type: str, now: float) -> None:

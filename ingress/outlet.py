@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 from contextlib import aclosing, suppress
+from itertools import count
 from typing import Literal
 
 from fiscalstream.delivery import Delivery
@@ -44,12 +45,12 @@ class Outlet:
         Raises NeedsOperatorError only from the first attempt, so that a bad deployment stops at once.
         Later the same fault is logged: deliveries are safer in the spool than refused.
         """
-        while True:
+        for attempt in count():
             try:
                 async with aclosing(await Publisher.connect(self._settings)) as publisher:
                     await self._serve(publisher)
             except Exception as error:
-                if isinstance(error, NeedsOperatorError) and not self.has_tried.is_set():
+                if isinstance(error, NeedsOperatorError) and attempt == 0:
                     raise
                 self._log.warn("Deliveries go to the spool until Kafka takes them", cause=describe(error))
             self.has_tried.set()

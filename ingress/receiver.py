@@ -49,7 +49,7 @@ class Receiver:
             outcome = await self._receive(request, app)
         else:
             app, outcome = "", "unknown_app"
-        self._metrics.answered(app, outcome)
+        self._metrics.answered(app, outcome, signature.EVENT in request.headers)
         status = OUTCOMES[outcome]
         if status < 300:
             return web.Response(status=status)

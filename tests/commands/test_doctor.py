@@ -94,7 +94,7 @@ async def test_a_topic_that_would_lose_data_is_named(healthy):
 
 
 async def test_a_run_of_failures_is_wrong_until_a_delivery_ends_it(healthy):
-    assert [await healthy.post(WEBHOOK, headers={}) for _ in range(3)] == [401] * 3
+    assert [await healthy.post(WEBHOOK, headers=WEBHOOK.headers("another")) for _ in range(3)] == [401] * 3
     wrong = await wrongs(healthy.variables)
     assert await healthy.post(WEBHOOK) == 200
     assert list(wrong) == ["answers"]

@@ -177,6 +177,8 @@ async def test_refusals_are_counted_by_cause_and_logged_sparingly_with_where_to_
     for one in [fresh() for _ in range(25)]:
         await stack.post(one, headers=one.headers("wrong"))
     assert [await stack.metric(stack.ingress, name) for name in (counter, failures)] == [before + 25, 25]
+    assert await stack.post(fresh(), headers={}) == 401  # a scanner's, which TF Fiscal's breaker does not count
+    assert await stack.metric(stack.ingress, failures) == 25
     assert 1 <= stack.ingress.log.count("SECRET") <= logged + 2
     assert await stack.post(fresh()._replace(event_type="made.up")) == 200
     assert await stack.metric(stack.ingress, failures) == 0
