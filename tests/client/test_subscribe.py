@@ -8,10 +8,12 @@ from contextlib import aclosing, asynccontextmanager, suppress
 
 import orjson
 import pytest
-from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.errors import CommitFailedError
 from aiokafka.protocol.metadata import MetadataRequest
 
 import fiscalstream
+from fiscalstream.client.progress import Progress
 from fiscalstream.kafka.connection import client_options, reading
 from fiscalstream.kafka.installation import prepare
 from tests.support.processes import environment, free_port
@@ -169,13 +171,20 @@ async def test_a_rebalance_loses_nothing_that_was_fetched_or_in_hand(stack):
     assert (in_hand.subject, in_hand.version) in handled
 
 
-async def test_a_caller_that_blocks_past_its_session_is_not_given_the_same_change_again(stack):
+async def test_a_caller_that_blocks_past_its_session_is_not_given_the_same_change_again(stack, monkeypatch):
+    async def refused(*_):
+        """As Kafka answers a former member while the group has others."""
+        raise CommitFailedError
+
+    monkeypatch.setattr(AIOKafkaConsumer, "commit", refused)
+    joins, on_join = [], Progress.on_partitions_assigned
+    monkeypatch.setattr(Progress, "on_partitions_assigned", lambda *given: joins.append(on_join(*given)))
     await write(stack, record(1))
     async with subscription(stack) as changes:
         assert await take(changes, 1) == [1]
         time.sleep(stack.settings.session_timeout + 1)  # noqa: ASYNC251
         async with running(take(changes, 1)) as taking:
-            await commits(stack, 1)  # which it can do only once it is back in the group
+            await eventually(lambda: len(joins) == 2)
             await write(stack, record(2))
             assert await taking == [2]
 
