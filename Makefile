@@ -21,8 +21,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Most tests wait on real processes, so three at a time pays even on two cores.
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 soak: install
 	$(BIN)/python -m tests.faults.soak

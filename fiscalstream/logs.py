@@ -15,7 +15,8 @@ from structlog.typing import EventDict, Processor, WrappedLogger
 from fiscalstream.errors import FiscalstreamError
 
 # These print whole records, headers or requests with their errors. We report what matters of them ourselves.
-_SILENCED = ("faust", "mode", "aiokafka", "aiohttp", "asyncio", "filelock", "jgo")
+# Faust's services log under the module of their class, which for those that we subclass is ours.
+_SILENCED = ("faust", "mode", "streams.mends", "aiokafka", "aiohttp", "asyncio", "filelock", "jgo")
 
 log: structlog.stdlib.BoundLogger = structlog.get_logger()
 

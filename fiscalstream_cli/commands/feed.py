@@ -170,7 +170,7 @@ def _app(settings: Settings, given: str | None) -> str:
 
 
 def _sample(event_type: str, id: str) -> "Webhook":
-    from fiscalstream.client.samples import happening_now
+    from fiscalstream.simulator.live import happening_now
 
     if event_type not in EVENT_TYPES:
         (closest,) = difflib.get_close_matches(event_type, EVENT_TYPES, n=1, cutoff=0)

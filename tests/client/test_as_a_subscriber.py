@@ -17,8 +17,8 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 import fiscalstream
 from fiscalstream import simulator, subjects
 from fiscalstream.client import lookups
-from fiscalstream.client.samples import happening_now
 from fiscalstream.kafka.connection import client_options, reading
+from fiscalstream.simulator.live import happening_now
 from fiscalstream_cli.local.java import KAFKA_VERSION, class_path, java
 from tests.support.processes import environment, free_port
 from tests.support.stack import Stack, eventually

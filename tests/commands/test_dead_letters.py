@@ -3,8 +3,8 @@ from hashlib import sha256
 
 import orjson
 
-from fiscalstream.client.samples import happening_now
 from fiscalstream.simulator import Webhook
+from fiscalstream.simulator.live import happening_now
 
 # It knows no CT-e, and so keys one by its hash; nor the word for an authorization.
 OLDER_RELEASE = """

@@ -6,7 +6,7 @@ import orjson
 import pytest
 
 from fiscalstream import simulator
-from fiscalstream.client.samples import happening_now
+from fiscalstream.simulator.live import happening_now
 from tests.support.processes import COMMAND, environment
 from tests.support.stack import Stack, eventually
 

@@ -221,6 +221,25 @@ async def _(original, *args, **options):
     assert (await trial.get(cut_off, f"/v1/documents/{SUBJECTS[0]}"))[0] == 503
 
 
+@without("""
+from streams.mends import thread
+thread._arrived = lambda client, wanted: client._fetcher.fetched_records(wanted, 0, 50)
+""")
+async def a_fetch_does_not_wait_for_the_rebalance_that_waits_for_it(trial):
+    provocation = """
+@around(consumer, "fetch")
+async def _(original, client, wanted):
+    if armed():
+        os.remove("armed")
+        client._coordinator.request_rejoin()
+        await asyncio.sleep(0.5)
+    return await original(client, wanted)
+"""
+    await trial.serving(worker := trial.worker(provocation))
+    trial.arm()
+    await eventually(lambda: worker.log.count("Worker ready") == 2, timeout=20)
+
+
 SLOW_RESTORE = """
 @around(consumer.Consumer, "_hand_over")
 async def _(original, *args):
