@@ -1,13 +1,14 @@
 """A record of the deliveries topic, as the agent takes it."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from fiscalstream.delivery import Delivery
 from fiscalstream.kafka.records import Hop
 from streams.table.row import Row, RowType
 
 
-class Arrival(NamedTuple):
+@dataclass(slots=True)
+class Arrival:
     partition: int
     offset: int
     written_at: int
@@ -16,5 +17,15 @@ class Arrival(NamedTuple):
     hop: Hop | None
 
     def row(self, row_type: RowType, name: str, event_id: str, event_type: str, reason: str = "") -> Row:
-        _, offset, written_at, key, delivery, hop = self
-        return Row(key, row_type, name, offset, written_at, event_id, event_type, reason, hop, delivery)
+        return Row(
+            self.key,
+            row_type,
+            name,
+            self.offset,
+            self.written_at,
+            event_id,
+            event_type,
+            reason,
+            self.hop,
+            self.delivery,
+        )

@@ -1,6 +1,6 @@
 """What the indexes hold of a document or a notice. A change here needs a new `database.LAYOUT`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from operator import itemgetter
 from typing import NamedTuple
@@ -23,6 +23,28 @@ _shared_values = itemgetter(*list(_LETTERS)[:8])
 _KIND_OF_MODEL = {kind.model: kind.name for kind in KINDS.values()}
 
 
+# A book, a month, a number, an access key, 1 if of a key-only document, and the key's status.
+# That is None where the key was only ever rejected, and so used up nothing.
+Number = tuple[str, str, int, str, int, str | None]
+# Since when, why, whether it is offline, the app and the issuer.
+Attention = tuple[int, str | None, bool, str, str | None]
+
+
+class Entries(NamedTuple):
+    terms: str
+    counted: tuple[str, str, str]  # app, kind, status
+    updated: int
+    attention: Attention | None
+    numbers: list[Number]
+
+
+def of_document(d: State) -> Entries:
+    counted, updated = (d["app"], d["kind"], d["status"]), to_millis(d["updated_at"])
+    if d["status"] == "merged":  # no list shows it
+        return Entries("", counted, updated, None, [])
+    return Entries(_document_terms(d), counted, updated, _attention(d), _numbers(d))
+
+
 def term(name: str, value: str) -> str:
     return _LETTERS[name] + value.encode().hex()
 
@@ -32,11 +54,7 @@ def terms(values: Mapping[str, str | None]) -> str:
     return " ".join(term(name, value) for name, value in values.items() if value)
 
 
-def document_terms(document: State) -> str:
-    """Empty for a merged document, which no list shows."""
-    d = document
-    if d["status"] == "merged":
-        return ""
+def _document_terms(d: State) -> str:
     found = [_shared_terms(*_shared_values(d))]
     for name in ("id", "number", "access_key", "dps_id"):
         if value := d[name]:
@@ -58,18 +76,12 @@ def notice_terms(notice: State) -> str:
     return terms({name: notice[name] for name in ("app", "event_type", "document_id", "access_key")})
 
 
-def attention(document: State) -> tuple[int, str | None, bool] | None:
-    """Since when, why, and whether it is offline; None for a document that needs nobody."""
-    status, flags = document["status"], document["flags"]
+def _attention(document: State) -> Attention | None:
+    status, flags, is_offline = document["status"], document["flags"], False
+    why: str | None
     if status == "contingency_pending":
-        return (
-            to_millis(document["issued_at"] or document["status_since"]),
-            "flagged" if flags else None,
-            True,
-        )
-    if status == "merged":
-        return None
-    if "rejected_after_contingency" in flags:
+        why, since, is_offline = "flagged" if flags else None, "issued_at", True
+    elif "rejected_after_contingency" in flags:
         why, since = "offline_rejected", "status_since"
     elif flags:
         why, since = "flagged", "updated_at"
@@ -79,26 +91,21 @@ def attention(document: State) -> tuple[int, str | None, bool] | None:
         why, since = "cancel_refused", "updated_at"
     else:
         return None
-    return to_millis(document[since]), why, False
+    at = to_millis(document[since] or document["status_since"])
+    return at, why, is_offline, document["app"], document["issuer_tax_id"]
 
 
-class Number(NamedTuple):
-    book: str
-    month: str
-    number: int
-    key: str
-    status: str | None  # None where the key was only ever rejected, and so used up nothing
-
-
-def numbers(document: State) -> Iterator[Number]:
+def _numbers(document: State) -> list[Number]:
     """Where each of a document's well-formed keys stands in the books."""
-    status = document["status"]
-    if document["issuer_tax_id"] and status != "merged":
+    found = []
+    if issuer := document["issuer_tax_id"]:
+        status = document["status"]
         is_used = status != "rejected" or "rejected_after_contingency" in document["flags"]
-        yield _number(document, document, document["issuer_tax_id"], document["month"], status if is_used else None)
+        found.append(_number(document, document, issuer, document["month"], status if is_used else None))
     for other in document["other_keys"]:
         issuer, month = access_key.issuer_and_month(other["access_key"])
-        yield _number(document, other, issuer, month or document["month"], other["status"])
+        found.append(_number(document, other, issuer, month or document["month"], other["status"]))
+    return found
 
 
 def _number(document: State, of: State, issuer: str, month: str | None, status: str | None) -> Number:
@@ -111,7 +118,7 @@ def _number(document: State, of: State, issuer: str, month: str | None, status: 
         series, number = series or key_series, int(key_number) if number is None else number
         if document["id"] is None:  # any key can be verified, and an NFC-e's must not fill an NF-e's gap
             kind = _KIND_OF_MODEL.get(model, kind)
-    return Number(_book(document["app"], issuer, kind, series), month or "", number, key, status)
+    return _book(document["app"], issuer, kind, series), month or "", number, key, int(document["id"] is None), status
 
 
 @lru_cache(maxsize=4096)

@@ -59,7 +59,7 @@ class Row:
 
     def document(self) -> State | None:
         if self.parsed is None and self.record and self.type != "notice":
-            self.parsed = orjson.loads(self.record)["data"]["document"]
+            self.parsed = _document_of(self.record)
         return self.parsed
 
     def notice(self) -> bytes:
@@ -77,12 +77,8 @@ class Row:
     def encode(self, position: int) -> bytes:
         """For the agent's thread alone."""
         delivery, hop = self.delivery, self.hop
-        head = orjson.dumps(
-            (
-                *(self.subject, self.type, self.name, self.offset, self.written_at),
-                *(self.event_id, self.event_type, self.reason, hop and tuple(hop), delivery[1:]),
-            )
-        )
+        names = [self.subject, self.type, self.name, self.offset, self.written_at, self.event_id, self.event_type]
+        head = orjson.dumps([*names, self.reason, hop and tuple(hop), delivery[1:]])
         plain = b"\n".join((head, self.record, delivery.body))
         return _PREFIX.pack(FORMAT, position) + _COMPRESSOR.compress(plain)
 
@@ -110,7 +106,12 @@ def decode(value: bytes) -> Row:
     return Row(subject, row_type, name, offset, written_at, event_id, event_type, reason, hop, delivery, record)
 
 
-def data_in(value: bytes) -> State:
-    """The `data` of a row's record."""
-    data: State = orjson.loads(_zstd.decompress(value[_PREFIX.size :]).split(b"\n", 2)[1])["data"]
-    return data
+def document_in(value: bytes) -> State:
+    """Of a row that published a version."""
+    return _document_of(_zstd.decompress(value[_PREFIX.size :]).split(b"\n", 2)[1])
+
+
+def _document_of(record: bytes) -> State:
+    """It comes last in a status record, and what precedes it need not be parsed."""
+    document: State = orjson.loads(record[record.index(b',"document":') + len(b',"document":') : -2])
+    return document

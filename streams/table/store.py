@@ -18,7 +18,7 @@ from fiscalstream.lifecycle.fields import State
 from fiscalstream.settings import MIB
 from streams.table import database
 from streams.table.index import PARTITION_BITS, Index
-from streams.table.row import Row, data_in, decode, expected_position
+from streams.table.row import Row, decode, document_in, expected_position
 
 _UNCOMMITTED_BYTES = 8 * MIB  # of rows and records: it bounds what the index holds in memory
 
@@ -108,7 +108,7 @@ class Store:
         """As its last record has it."""
         query = "SELECT value FROM rows WHERE subject = ? AND seq ORDER BY offset DESC LIMIT 1"
         found = self._db.execute(query, (subject,)).fetchone()
-        return data_in(found[0])["document"] if found else None
+        return document_in(found[0]) if found else None
 
     def dead_letter(self, subject: str, name: str) -> str | None:
         """`dead`, `resolved`, or None where there has never been one."""

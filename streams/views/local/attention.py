@@ -3,7 +3,7 @@
 from typing import Any
 
 from fiscalstream.times import from_millis
-from streams.table.row import data_in
+from streams.table.row import document_in
 from streams.views.local.share import NEWEST, Entries, Position, Share, as_json
 
 
@@ -18,7 +18,7 @@ def attention(share: Share, after: Position | None, filters: dict[str, str], ove
     for since, seq, why, value in share.db.execute(query, values):
         yield (
             [since, seq],
-            as_json({"why": why, "since": from_millis(since), "document": data_in(value)["document"]}),
+            as_json({"why": why, "since": from_millis(since), "document": document_in(value)}),
         )
 
 

@@ -3,7 +3,7 @@
 import heapq
 from itertools import groupby
 
-from streams.table.row import data_in
+from streams.table.row import document_in
 from streams.views.local.share import Entries, Position, Share, as_json
 
 
@@ -24,7 +24,7 @@ def numbers(share: Share, after: Position | None, book: str, month: str, with_do
         WHERE book = ? AND month = ? AND (number, key, key_only, seq) > (?, ?, ?, ?) AND {share.owns("seq")}
         ORDER BY number, key, key_only, seq"""
     for *position, value in share.db.execute(query, (book, month, *(after[:4] if after else (-1, "", 0, 0)))):
-        yield position, value and as_json(data_in(value)["document"])
+        yield position, value and as_json(document_in(value))
 
 
 def used_numbers(share: Share, after: Position | None, book: str, low: int, high: int) -> Entries:

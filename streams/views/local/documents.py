@@ -1,14 +1,14 @@
 """Documents, by their filters."""
 
 from streams.table.entries import terms
-from streams.table.row import data_in
+from streams.table.row import document_in
 from streams.views.local.share import Entries, Position, Share, as_json, newest_first
 
 
 def documents(share: Share, after: Position | None, filters: dict[str, str]) -> Entries:
     """Newest first, by when each first appeared."""
     for seq, value in newest_first(share, "documents", "document_terms", after, filters):
-        document = data_in(value)["document"]
+        document = document_in(value)
         if document["status"] != "merged":
             yield [-seq], as_json(document)
 
@@ -27,6 +27,6 @@ def documents_updated(share: Share, after: Position | None, filters: dict[str, s
     updated, seq = max(after or [since, 0], [since, 0])
     values = {"updated": updated, "seq": seq, "terms": terms(filters)}
     for updated, seq, value in share.db.execute(query + " ORDER BY updated, d.seq", values):
-        document = data_in(value)["document"]
+        document = document_in(value)
         if document["status"] != "merged":
             yield [updated, seq], as_json(document)
