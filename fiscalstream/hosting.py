@@ -1,6 +1,7 @@
 """What every long-running command needs of its machine: a directory, a port and a way to be stopped."""
 
 import asyncio
+import gc
 import signal
 import socket
 from collections.abc import AsyncIterator, Coroutine, Iterator
@@ -77,3 +78,9 @@ async def until(stopping: asyncio.Event, tasks: list["asyncio.Task[None]"]) -> N
                 task.result()
     finally:
         stop.cancel()
+
+
+def collect_garbage_rarely(after_objects: int) -> None:
+    """Call once started. By default the collector keeps walking whatever is in flight, which then dies unaided."""
+    gc.freeze()
+    gc.set_threshold(after_objects)

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
+_BUSY = 8  # items in one write
+_LINGER_SECONDS = 0.01
 
 
 class Batcher(Generic[Item]):
@@ -38,3 +40,5 @@ class Batcher(Generic[Item]):
                 for index, waiter in enumerate(waiters):
                     if not waiter.done():
                         waiter.set_result(index < written)
+            if len(items) >= _BUSY:  # a write costs as much as ten requests whatever its size, so make the next larger
+                await asyncio.sleep(_LINGER_SECONDS)

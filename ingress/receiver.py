@@ -93,12 +93,12 @@ class Receiver:
 
     async def _body(self, request: web.BaseRequest) -> bytes | str:
         """The whole body, or the outcome of a request without one."""
-        if (request.content_length or 0) > limits.BODY_BYTES:
-            return "too_large"
         content = request.content
         if content.is_eof():  # nearly always, and then no timer is needed
             whole = content.read_nowait()
             return whole if len(whole) <= limits.BODY_BYTES else "too_large"
+        if (request.content_length or 0) > limits.BODY_BYTES:
+            return "too_large"
         if request.headers.get("Expect", "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             request.writer.output_size = 0

@@ -55,6 +55,7 @@ async def serve(settings: Settings, host: str, port: int, directory: Path) -> No
         )
         await stack.enter_async_context(serving(Receiver(apps, outlet, spool, held), listener))
         log.info("Ingress listening", url=f"http://{host}:{port}/webhooks/<app>", apps=sorted(apps))
+        hosting.collect_garbage_rarely(20_000)
         await hosting.until(stopping, tasks)
 
 

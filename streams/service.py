@@ -1,7 +1,6 @@
 """The worker as a process: its parts, started and stopped in order."""
 
 import asyncio
-import gc
 import socket
 import sqlite3
 from contextlib import AsyncExitStack, aclosing, closing
@@ -62,9 +61,7 @@ async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None
         cluster = Cluster(membership, owner, installation.partitions, settings.required_api_token())
         await stack.enter_async_context(aclosing(cluster))
         worker.started = Queries(cluster, settings.offline_overdue_hours)
-        # A batch allocates thousands of short-lived containers, which makes the default collector run all the time.
-        gc.freeze()
-        gc.set_threshold(200_000)
+        hosting.collect_garbage_rarely(200_000)
         async with hosting.running(_faust(app, stopping), watchdog.watch(app), watchdog.ask_kafka(app)) as tasks:
             try:
                 await hosting.until(stopping, tasks)

@@ -86,7 +86,7 @@ def test_each_secret_reaches_only_those_who_need_it(services):
     assert (holders(SECRET), holders(HOOK_TOKEN), holders(API_TOKEN)) == ({"ingress"}, {"ingress"}, {"api", "worker"})
 
 
-def test_every_service_restarts_and_keeps_its_data_in_a_volume(services):
+def test_every_service_restarts_and_keeps_its_document_in_a_volume(services):
     for name, service in services.items():
         data = service["environment"]["KAFKA_LOG_DIRS"] if name == "kafka" else service["command"][-1]
         assert service["restart"] == "unless-stopped"
