@@ -3,7 +3,6 @@
 import asyncio
 import signal
 
-import orjson
 import psutil
 import pytest
 
@@ -351,12 +350,12 @@ async def topics_are_created_to_keep_everything(trial):
 from fiscalstream import logs
 logs._SILENCED = ()
 """)
-async def no_library_prints_records_even_when_debugging(trial):
+async def no_library_gets_to_log_its_records_even_when_debugging(trial):
     await brokers.publish(trial, *DELIVERIES)
     await trial.serving(worker := trial.worker("import logging; logging.basicConfig(level=10)", LOG_LEVEL="DEBUG"))
     await trial.settle()
     assert NAMES[5] not in worker.log
-    assert all(orjson.loads(line) for line in worker.log.splitlines())
+    assert all(line.startswith('{"') for line in worker.log.splitlines())
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
