@@ -29,7 +29,13 @@ def _no_settings_of_the_developer(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
-    """The address of a real broker that all tests share. A test that harms a broker starts its own."""
+    """The address of a real broker that all tests share. A test that harms a broker starts its own.
+
+    TEST_KAFKA names one that is already running, which saves its start.
+    """
+    if running := os.environ.get("TEST_KAFKA"):
+        yield running
+        return
     broker = Service("kafka", tmp_path_factory.mktemp("kafka") / "data", environment())
     bootstrap = f"127.0.0.1:{broker.port}"
 
