@@ -5,7 +5,7 @@ import sys
 import typer
 
 from fiscalstream.errors import FiscalstreamError
-from fiscalstream_cli.commands import books, dead_letters, dev, feed, operate, read, services
+from fiscalstream_cli.commands import books, dead_letters, dev, feed, losses, operate, read, services
 
 app = typer.Typer(
     help="One trustworthy status per Brazilian fiscal document, from TF Fiscal's webhooks.",
@@ -13,7 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for group in (dev, services, read, books, feed, dead_letters, operate):
+for group in (dev, services, read, books, feed, dead_letters, operate, losses):
     app.add_typer(group.app)
 
 

@@ -9,10 +9,11 @@ from streams.fatal import exit_on_error
 from streams.membership import Membership
 from streams.mends.app import App, AsFetched
 from streams.mends.consumer import Batch
+from streams.monitor import TopicMonitor
 
 
-def build(settings: Settings, membership: Membership, pipeline: Pipeline) -> App:
-    app = App(settings, membership, pipeline, loop=asyncio.get_running_loop())
+def build(settings: Settings, membership: Membership, pipeline: Pipeline, monitor: TopicMonitor) -> App:
+    app = App(settings, membership, pipeline, monitor, loop=asyncio.get_running_loop())
     topics = pipeline.installation.topics
     deliveries = app.topic(topics.deliveries, schema=AsFetched(), acks=False)
     changelog = app.topic(topics.rows, schema=AsFetched(), acks=False)

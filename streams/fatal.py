@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from fiscalstream.logs import describe, log
-from streams.table.database import condemn_if_damaged
+from streams.table.database import condemn_if_damaged, disk_trouble
 
 
 def die(error: BaseException, status: int = 1) -> NoReturn:
@@ -26,4 +26,4 @@ def exit_on_error(directory: Path) -> Iterator[None]:
     except Exception as error:
         with suppress(OSError):
             condemn_if_damaged(directory, error)
-        die(error)
+        die(disk_trouble(directory, error) or error)

@@ -30,8 +30,11 @@ class Metrics:
 
         self.serving = gauge("serving", "1 while restored and in touch with the group.")
         self.partitions = gauge("partitions", "Partitions that this worker owns.")
-        self.lag = gauge("lag_records", "Records of its deliveries partitions that are not done yet.")
+        self.lag = gauge(
+            "lag_records", "Records of its deliveries partitions that are not done yet, and rows to restore."
+        )
         self.restore_remaining = gauge("restore_remaining_rows", "Changelog rows still to be restored.")
+        self.topic_faults = gauge("topic_faults", "Faults of the topics, such as a retention or lost records.")
         self.progress = gauge("last_progress_timestamp_seconds", "When it last moved on, or had nothing to do.")
         self.rebalances = counter("rebalances", "Times that it has been given its partitions.")
         published = counter("published", "New records, by topic.", "topic")

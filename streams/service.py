@@ -5,12 +5,13 @@ import socket
 import sqlite3
 from contextlib import AsyncExitStack, aclosing, closing
 from pathlib import Path
+from typing import Any
 
 from yarl import URL
 
 from fiscalstream import hosting
 from fiscalstream.errors import NeedsOperatorError, TryAgainError
-from fiscalstream.kafka.connection import KAFKA_TROUBLE
+from fiscalstream.kafka.connection import KAFKA_TROUBLE, reading
 from fiscalstream.kafka.installation import Installation, prepare
 from fiscalstream.kafka.sender import Sender
 from fiscalstream.logs import Sparingly, describe, log
@@ -22,6 +23,7 @@ from streams.fatal import die
 from streams.membership import Membership
 from streams.mends.app import App
 from streams.metrics import Metrics
+from streams.monitor import TopicMonitor
 from streams.server import serving
 from streams.table.store import Store
 from streams.views.cluster import Cluster
@@ -52,17 +54,20 @@ async def serve(settings: Settings, host: str, port: int, directory: Path) -> No
 
 async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None:
     settings, membership, watchdog = worker.settings, worker.membership, worker.watchdog
-    installation, sender = await _reach_kafka(settings)
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(aclosing(sender))
+        installation, sender, reader = await _reach_kafka(settings, stack)
         store = stack.enter_context(closing(_open_store(directory, installation)))
-        app = build(settings, membership, Pipeline(installation, store, sender, membership, worker.metrics))
+        pipeline = Pipeline(installation, store, sender, membership, worker.metrics)
+        monitor = TopicMonitor(settings, pipeline, reader, membership, worker.metrics)
+        app = build(settings, membership, pipeline, monitor)
         owner = stack.enter_context(closing(Owner(membership, store, lambda: watchdog.lag(app))))
         cluster = Cluster(membership, owner, installation.partitions, settings.required_api_token())
         await stack.enter_async_context(aclosing(cluster))
         worker.started = Queries(cluster, settings.offline_overdue_hours)
         hosting.collect_garbage_rarely(200_000)
-        async with hosting.running(_faust(app, stopping), watchdog.watch(app), watchdog.ask_kafka(app)) as tasks:
+        async with hosting.running(
+            _faust(app, stopping), watchdog.watch(app), watchdog.ask_kafka(app), monitor.watch()
+        ) as tasks:
             try:
                 await hosting.until(stopping, tasks)
             except Exception as error:
@@ -72,11 +77,17 @@ async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None
             await _stop(app)
 
 
-async def _reach_kafka(settings: Settings) -> tuple[Installation, Sender]:
+async def _reach_kafka(settings: Settings, stack: AsyncExitStack) -> tuple[Installation, Sender, Any]:
+    """The installation, a sender and the topic monitor's consumer. `stack` closes those two."""
     waiting = Sparingly()
     while True:
         try:
-            return await prepare(settings), await Sender.connect(settings, _SEND_SECONDS)
+            async with AsyncExitStack() as attempt:
+                installation = await prepare(settings)
+                sender = await attempt.enter_async_context(aclosing(await Sender.connect(settings, _SEND_SECONDS)))
+                reader = await attempt.enter_async_context(reading(settings))
+                stack.push_async_exit(attempt.pop_all())
+                return installation, sender, reader
         except (TryAgainError, *KAFKA_TROUBLE) as error:
             waiting.warn("Waiting for Kafka", cause=describe(error))
             await asyncio.sleep(0.5)
@@ -87,7 +98,7 @@ def _open_store(directory: Path, installation: Installation) -> Store:
         return Store(directory, installation.id)
     except (sqlite3.Error, OSError) as error:
         raise NeedsOperatorError(
-            f"the store in {directory} cannot be opened ({error}): free or mend its disk"
+            f"the store in {directory} cannot be opened ({error}): free or repair its disk"
         ) from None
 
 

@@ -23,6 +23,7 @@ class Watchdog:
         self._stall_timeout, self._membership, self._metrics = stall_timeout, membership, metrics
         self._moved_at: float | None = None
         self._ends: dict[int, int] = {}
+        self._committed: dict[int, int] = {}
         self._kafka_answers_since: float | None = None
 
     @property
@@ -39,10 +40,10 @@ class Watchdog:
                 with exit_on_error(pipeline.store.directory):
                     pipeline.store.commit()
                 lag = self.lag(app)
-                restoring = membership.phase is Phase.RESTORING
                 position = (
                     sum(point.confirmed for point in pipeline.checkpoints.values()),
                     sum(progress.end for progress in pipeline.store.progress.values()),
+                    pipeline.pages_resent,
                 )
                 is_waiting = self._is_waiting_for_kafka() or (membership.is_serving and not lag)
                 if is_waiting or position != before:
@@ -51,7 +52,7 @@ class Watchdog:
                 metrics.lag.set(lag)
                 metrics.serving.set(membership.is_serving)
                 metrics.partitions.set(len(membership.partitions))
-                metrics.restore_remaining.set(max(0, app.tables.recovery.active_remaining_total()) if restoring else 0)
+                metrics.restore_remaining.set(self._rows_to_restore(app))
                 metrics.rebalances.inc(membership.rebalances - rebalances)
                 rebalances = membership.rebalances
                 await asyncio.sleep(1)
@@ -69,13 +70,21 @@ class Watchdog:
                 with suppress(*KAFKA_TROUBLE):
                     async with asyncio.timeout(10):
                         self._ends = {n: end for (_, n), end in (await app.consumer.ends([deliveries])).items()}
+                        if not app.pipeline.checkpoints:
+                            self._committed = {n: at[0] for n, at in (await app.consumer.commits()).items()}
                     if self._ends:  # with no partitions, nothing was asked
                         answers_since = self._kafka_answers_since or time.monotonic()
                 self._kafka_answers_since = answers_since
 
     def lag(self, app: App) -> int:
+        if self._membership.phase in (Phase.RESTORING, Phase.OPENING) and self._membership.partitions:
+            waiting = sum(max(0, end - self._committed.get(n, 0)) for n, end in self._ends.items())
+            return max(1, waiting + self._rows_to_restore(app))  # it is behind even before it knows how far
         points = app.pipeline.checkpoints.items()
         return sum(max(0, max(self._ends.get(n, 0), point.expected) - point.confirmed) for n, point in points)
+
+    def _rows_to_restore(self, app: App) -> int:
+        return max(0, app.tables.recovery.active_remaining_total()) if self._membership.phase is Phase.RESTORING else 0
 
     def _is_waiting_for_kafka(self) -> bool:
         """A worker that hangs in a rebalance is out of touch too, but Kafka goes on answering it."""

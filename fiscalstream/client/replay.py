@@ -12,6 +12,7 @@ from fiscalstream.errors import NeedsOperatorError, TryAgainError
 from fiscalstream.kafka import records
 from fiscalstream.kafka.connection import reading
 from fiscalstream.kafka.installation import Installation, administering, describe_existing, find
+from fiscalstream.kafka.losses import Losses, find_losses, partitions_in_use
 from fiscalstream.kafka.publisher import Publisher
 from fiscalstream.kafka.records import Hop, HopKind
 from fiscalstream.kafka.topics import Topics
@@ -26,8 +27,8 @@ _ELSEWHERE = f"check that {PREFIX}KAFKA_BOOTSTRAP and {PREFIX}TOPIC_PREFIX are t
 
 
 async def body_of(settings: Settings, letter: DeadLetter) -> bytes:
-    async with _reading(settings) as (reader, installation):
-        return (await _original(reader, installation, letter))[0].body
+    async with _reading(settings) as (reader, installation, losses):
+        return (await _original(reader, installation, losses, letter))[0].body
 
 
 async def replay(
@@ -37,11 +38,14 @@ async def replay(
 
     Raises TryAgainError if they have not within `wait` seconds. The replay then still stands.
     """
-    async with _reading(settings) as (reader, installation), aclosing(await Publisher.connect(settings)) as publisher:
+    async with (
+        _reading(settings) as (reader, installation, losses),
+        aclosing(await Publisher.connect(settings)) as publisher,
+    ):
         for first in range(0, len(letters), _BATCH):
             batch = []
             for letter in letters[first : first + _BATCH]:
-                delivery, hop = await _original(reader, installation, letter)
+                delivery, hop = await _original(reader, installation, losses, letter)
                 batch.append(records.outgoing(installation, letter.key, delivery, hop or Hop(HopKind.FORWARD)))
             await publisher.send(batch)
             on_sent(len(batch))
@@ -56,7 +60,7 @@ async def replay(
 
 
 @asynccontextmanager
-async def _reading(settings: Settings) -> AsyncIterator[tuple[Any, Installation]]:
+async def _reading(settings: Settings) -> AsyncIterator[tuple[Any, Installation, Losses]]:
     topics = Topics.under(settings.topic_prefix)
     async with administering(settings) as admin:  # which also puts Kafka's errors into our words
         existing = await describe_existing(admin, topics)
@@ -64,14 +68,26 @@ async def _reading(settings: Settings) -> AsyncIterator[tuple[Any, Installation]
         if installation is None or topics.deliveries not in existing:
             raise NeedsOperatorError(f"{topics.deliveries} does not exist: {_ELSEWHERE}")
         async with reading(settings, auto_offset_reset="earliest", fetch_max_wait_ms=10) as reader:
-            yield reader, installation
+            yield (
+                reader,
+                installation,
+                await find_losses(reader, installation, partitions_in_use(installation, existing)),
+            )
 
 
-async def _original(reader: Any, installation: Installation, letter: DeadLetter) -> tuple[Delivery, Hop | None]:
+async def _original(
+    reader: Any, installation: Installation, losses: Losses, letter: DeadLetter
+) -> tuple[Delivery, Hop | None]:
     place = TopicPartition(installation.topics.deliveries, letter.partition)
+    offset = letter.offset - losses.offset_base
+    if offset < losses.starts.get(place, 0):
+        raise NeedsOperatorError(
+            f"dead letter {letter.id[:12]} is gone from {place.topic}: "
+            f"take its body from {installation.topics.dead_letters}, and send it again"
+        )
     if reader.assignment() != {place}:
         reader.assign([place])
-    reader.seek(place, letter.offset)
+    reader.seek(place, offset)
     for record in (await reader.getmany(timeout_ms=_READ_SECONDS * 1000, max_records=1)).get(place, ()):
         delivery, hop = records.incoming(record.value or b"", record.headers, record.timestamp)
         if (delivery.app, delivery.body_hash()) == (letter.app, letter.id):

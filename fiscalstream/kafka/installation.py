@@ -1,5 +1,7 @@
 """Creating and checking the topics, and the record of what is permanent about them."""
 
+import asyncio
+import time
 import uuid
 from collections.abc import AsyncIterator, Collection
 from contextlib import aclosing, asynccontextmanager
@@ -15,12 +17,14 @@ from fiscalstream.errors import NeedsOperatorError, TryAgainError
 from fiscalstream.kafka import acls
 from fiscalstream.kafka.connection import KAFKA_TROUBLE, client_options, probe, reading
 from fiscalstream.kafka.sender import Sender
-from fiscalstream.kafka.topics import Existing, Topics
-from fiscalstream.logs import describe
+from fiscalstream.kafka.topics import Existing, Topics, without_refused
+from fiscalstream.logs import describe, log
 from fiscalstream.settings import PREFIX, Settings
 
 FORMAT = 1
 _TIMEOUT_SECONDS = 10
+_NEW_TOPICS_SECONDS = 30
+_REFUSED_SETTINGS = (errors.PolicyViolationError.errno, errors.InvalidConfigurationError.errno)
 _ASK_ADMINISTRATOR = "`fiscalstream topics` prints what an administrator must create and allow"
 _FORBIDDEN = (
     errors.TopicAuthorizationFailedError,
@@ -52,13 +56,25 @@ async def prepare(settings: Settings, needed: Collection[str] | None = None) -> 
         installation = await find(settings, existing)
         if installation is None:
             await _create_missing(admin, settings, existing)
+            installation, existing = await _when_ready(admin, settings)
+        _check(topics, needed or topics, existing, installation.partitions)
+        return installation
+
+
+async def _when_ready(admin: Any, settings: Settings) -> tuple[Installation, dict[str, Existing]]:
+    """Records the installation once the new topics can be used, which is a moment after Kafka has created them."""
+    topics, deadline = Topics.under(settings.topic_prefix), time.monotonic() + _NEW_TOPICS_SECONDS
+    while True:
+        try:
             existing = await describe_existing(admin, topics)
             if len(existing) < len(topics):
                 raise TryAgainError("the new topics are not visible yet")
             _check(topics, topics, existing, partitions_to_be(settings, existing))
-            installation = await _found(settings, existing)
-        _check(topics, needed or topics, existing, installation.partitions)
-        return installation
+            return await _found(settings, existing), existing
+        except (TryAgainError, *KAFKA_TROUBLE) as error:
+            if isinstance(error, _FORBIDDEN) or time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(0.1)
 
 
 @asynccontextmanager
@@ -180,18 +196,34 @@ async def _create_missing(admin: Any, settings: Settings, existing: dict[str, Ex
     topics = Topics.under(settings.topic_prefix)
     replicas = replicas_to_be(settings, len((await admin.describe_cluster())["brokers"]))
     partitions = partitions_to_be(settings, existing)
-    missing = [
-        NewTopic(name, topics.partitions_needed(name, partitions), replicas, None, topics.config(name, replicas))
-        for name in topics
-        if name not in existing
-    ]
-    for name, code, *_ in (await admin.create_topics(missing)).topic_errors if missing else ():
+    missing = {name: topics.config(name, replicas) for name in topics if name not in existing}
+    while missing:
+        new = [
+            NewTopic(name, topics.partitions_needed(name, partitions), replicas, None, missing[name])
+            for name in missing
+        ]
+        missing = _to_ask_again((await admin.create_topics(new)).topic_errors, missing, replicas)
+
+
+def _to_ask_again(answers: list[Any], asked: dict[str, dict[str, str]], replicas: int) -> dict[str, dict[str, str]]:
+    """The topics that the broker may yet create with fewer settings. Raises for any other failure."""
+    again = {}
+    for name, code, message in answers:
+        if code in _REFUSED_SETTINGS:
+            said = " ".join((message or "no reason given").split())
+            again[name] = without_refused(asked[name], said)
+            if again[name] == asked[name]:
+                raise NeedsOperatorError(f"Kafka refuses to create {name} ({said}): {_ASK_ADMINISTRATOR}")
+            left_out = sorted(asked[name].keys() - again[name].keys())
+            log.warning("Kafka refused a topic's settings: asking with fewer", topic=name, said=said, left_out=left_out)
+            continue
         if code == errors.InvalidReplicationFactorError.errno:
             raise TryAgainError(f"{name} needs {replicas} brokers: start them, or lower {PREFIX}REPLICATION_FACTOR")
         if issubclass(errors.for_code(code), _FORBIDDEN):
             raise NeedsOperatorError(f"{name} does not exist and Kafka does not let us create it: {_ASK_ADMINISTRATOR}")
         if code and code != errors.TopicAlreadyExistsError.errno:
             raise errors.for_code(code)(f"creating {name}")
+    return again
 
 
 def faults_of(topics: Topics, name: str, existing: dict[str, Existing], partitions: int) -> list[str]:

@@ -1,5 +1,6 @@
 """A delivery as a record of the deliveries topic, and back."""
 
+import re
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from fiscalstream.times import from_millis, read_time
 CLOUD_EVENT: Headers = [("content-type", b"application/cloudevents+json")]
 _HOP = "fiscalstream-hop"
 _HOP_FORMAT = "1"
+# The format, the kind and the subject. No subject of ours comes near the limit, and a row's key must hold it.
+_HOP_HEADER = re.compile(rb"([1-9][0-9]{0,8}):([A-Za-z0-9_-]+):([ -~]{0,16384})")
 _NAMES = ["fiscalstream-" + name.replace("_", "-") for name in Delivery._fields[1:]]
 
 
@@ -23,6 +26,10 @@ class HopKind(StrEnum):
     FACT = "fact"  # access key to document: a fact to take over
     CLAIMED = "claimed"  # access key to document: you have all my facts, so apply your claim
     RESOLVED = "resolved"  # to a dead letter's key: it has been read after all
+
+
+# A claim names an NF-e by its company and id, and the answers name an access key.
+_SUBJECT_SEGMENTS = {HopKind.CLAIM: 4, HopKind.FACT: 3, HopKind.CLAIMED: 3}
 
 
 class Hop(NamedTuple):
@@ -48,18 +55,32 @@ def outgoing(installation: Installation, key: str, delivery: Delivery, hop: Hop 
 
 
 def incoming(value: bytes, headers: Iterable[tuple[str, bytes | None]], timestamp: int) -> tuple[Delivery, Hop | None]:
-    """Raises NeedsOperatorError for a hop of a later format: skipping it would lose a fact."""
+    """Raises NeedsOperatorError for a hop of a later format: skipping it would lose a fact.
+
+    A malformed hop header is a stranger's, and is ignored: the body is read like any other delivery's.
+    """
     given = dict(headers)
     delivery = Delivery._make([value] + [(given.get(name) or b"").decode("utf-8", "replace") for name in _NAMES])
     if not (delivery.origin and delivery.received_at.endswith("Z") and read_time(delivery.received_at)):
         # Not written by us. Every record and row needs these two all the same.
         delivery = delivery._replace(origin=delivery.origin or "import", received_at=from_millis(timestamp))
-    if not (hop := given.get(_HOP)):
-        return delivery, None
+    header = given.get(_HOP)
+    return delivery, _hop_in(header) if header else None
+
+
+def _hop_in(header: bytes) -> Hop | None:
+    if not (parts := _HOP_HEADER.fullmatch(header)):
+        return None
+    version, name, subject = (part.decode() for part in parts.groups())
+    if version != _HOP_FORMAT:
+        raise NeedsOperatorError(
+            f"the deliveries topic holds a hop of format {version}, which this release does not know: upgrade"
+        )
     try:
-        version, kind, subject = hop.decode().split(":", 2)
-        if version == _HOP_FORMAT:
-            return delivery, Hop(HopKind(kind), subject)
+        kind = HopKind(name)
     except ValueError:
-        pass
-    raise NeedsOperatorError("the deliveries topic holds a hop that this release does not know: upgrade")
+        return None
+    segments = subject.split("/")
+    if kind in _SUBJECT_SEGMENTS and not (len(segments) == _SUBJECT_SEGMENTS[kind] and segments[1] == "nfe"):
+        return None
+    return Hop(kind, subject)

@@ -7,6 +7,15 @@ from murmurhash2 import murmurhash2
 
 _KAFKA_SEED = 0x9747B28C
 _LEAST_MESSAGE_BYTES = 1_000_000
+# Settings for which a broker's own default may do. `Topics.faults` judges the outcome.
+_OPTIONAL = (
+    "cleanup.policy",
+    "retention.bytes",
+    "max.message.bytes",
+    "min.insync.replicas",
+    "unclean.leader.election.enable",
+    "message.timestamp.type",
+)
 
 
 class Topics(NamedTuple):
@@ -37,7 +46,7 @@ class Topics(NamedTuple):
         return config | ({"message.timestamp.type": "LogAppendTime"} if topic == self.deliveries else {})
 
     def faults(self, topic: str, found: "Existing", permanent: int) -> Iterator[str]:
-        """Each way in which an existing topic would lose data, with its cure."""
+        """Each way in which an existing topic would lose data, with its fix."""
         config, needed = found.config, self.partitions_needed(topic, permanent)
         if found.partitions < needed:
             yield f"{topic} has {found.partitions} partitions and needs {needed}: add partitions to it"
@@ -50,9 +59,10 @@ class Topics(NamedTuple):
                 yield f"{topic} has {name}={config[name]}, so its records expire: set its {name}=-1"
         if int(config["max.message.bytes"]) < _LEAST_MESSAGE_BYTES:
             yield f"{topic} refuses large records: set its max.message.bytes={_LEAST_MESSAGE_BYTES} or more"
-        if found.replicas >= 3 and int(config["min.insync.replicas"]) < 2:
+        # Redpanda reports neither of these two: it always writes to a majority, and elects from one.
+        if found.replicas >= 3 and int(config.get("min.insync.replicas") or 2) < 2:
             yield f"{topic} confirms records that only one broker holds: set its min.insync.replicas=2"
-        if config["unclean.leader.election.enable"] == "true":
+        if config.get("unclean.leader.election.enable") == "true":
             yield f"{topic} may elect a leader that lacks records: set its unclean.leader.election.enable=false"
 
 
@@ -61,6 +71,12 @@ class Existing(NamedTuple):
     replicas: int
     config: Mapping[str, str]
     denied: frozenset[str] = frozenset()  # operations that this user may not do on it
+
+
+def without_refused(config: Mapping[str, str], message: str) -> dict[str, str]:
+    """What to ask for next, after a broker has refused `config` in these words. The same, if nothing can go."""
+    refused = [name for name in config if name in message] or _OPTIONAL
+    return {name: value for name, value in config.items() if name not in refused or name not in _OPTIONAL}
 
 
 def partition_for(key: bytes, partitions: int) -> int:

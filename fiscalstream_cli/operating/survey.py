@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka import acls
+from fiscalstream.kafka.connection import reading
 from fiscalstream.kafka.installation import (
     Installation,
     administering,
@@ -12,6 +13,7 @@ from fiscalstream.kafka.installation import (
     find,
     partitions_to_be,
 )
+from fiscalstream.kafka.losses import Losses, find_losses, partitions_in_use
 from fiscalstream.kafka.topics import Existing, Topics
 from fiscalstream.settings import Settings
 
@@ -21,12 +23,13 @@ class Survey(NamedTuple):
     existing: dict[str, Existing]
     installation: Installation | None
     partitions: int  # the permanent count, or what it would be
-    faults: list[str]  # each with its cure; a topic that an installation has yet to create is none
+    faults: list[str]  # each with its fix; a topic that an installation has yet to create is none
 
 
 async def survey(settings: Settings) -> Survey:
     """Raises TryAgainError or NeedsOperatorError where Kafka cannot be asked."""
     topics, installation, faults = Topics.under(settings.topic_prefix), None, []
+    losses = Losses()
     async with administering(settings) as admin:
         brokers = len((await admin.describe_cluster())["brokers"])
         existing = await describe_existing(admin, topics)
@@ -34,9 +37,12 @@ async def survey(settings: Settings) -> Survey:
             raise NeedsOperatorError(acls.refusal("Read", topics.installation))
         try:
             installation = await find(settings, existing)
+            if installation:
+                async with reading(settings, fetch_max_wait_ms=10) as reader:
+                    losses = await find_losses(reader, installation, partitions_in_use(installation, existing))
         except NeedsOperatorError as error:
             faults.append(str(error))
     partitions = installation.partitions if installation else partitions_to_be(settings, existing)
     for name in topics if installation else existing:
         faults += faults_of(topics, name, existing, partitions)
-    return Survey(brokers, existing, installation, partitions, faults)
+    return Survey(brokers, existing, installation, partitions, [*faults, *losses.faults(topics)])

@@ -13,18 +13,19 @@ A crash before 2 loses nothing but work. After it, the offsets are replayed, fin
 send the very bytes that those hold. One batch is in flight at a time, and the next grows meanwhile.
 """
 
+import asyncio
 import time
-from collections.abc import Mapping, Sequence
-from itertools import count
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from fiscalstream.errors import NeedsOperatorError, TryAgainError
+from fiscalstream.errors import TryAgainError
 from fiscalstream.kafka import records
 from fiscalstream.kafka.connection import KAFKA_TROUBLE
 from fiscalstream.kafka.installation import Installation
+from fiscalstream.kafka.losses import Loss, Losses
 from fiscalstream.kafka.sender import NO_HEADERS, Place, Sender
 from fiscalstream.logs import describe, log
-from streams.agent import checkpoint
+from streams.agent import checkpoint, expired
 from streams.agent.arrival import Arrival
 from streams.agent.checkpoint import Checkpoint
 from streams.agent.draft import Draft
@@ -46,19 +47,50 @@ class Pipeline:
     ) -> None:
         self.installation, self.store = installation, store
         self.checkpoints: dict[int, Checkpoint] = {}
+        self.pages_resent = 0
+        self._expired: dict[int, Iterator[list[Arrival]]] = {}
         self._sender, self._membership, self._metrics = sender, membership, metrics
         self._large = LargeSubjects()
         self._names = {topic: name for name, topic in installation.topics._asdict().items()}
 
-    def open(self, committed: Mapping[int, tuple[int, str] | None], ends: dict[Place, int]) -> None:
-        """Starts on restored partitions. Afterwards each must be fed from its checkpoint's `expected`."""
-        topics, progress = self.installation.topics, self.store.progress
+    def open(
+        self, committed: Mapping[int, tuple[int, str] | None], ends: dict[Place, int], losses: Losses | None = None
+    ) -> None:
+        """Starts on restored partitions. Call `resend_expired` until it is done, and then feed each
+        partition from its checkpoint's `expected`."""
+        topics, progress, losses = self.installation.topics, self.store.progress, losses or Losses()
         self._large = LargeSubjects()
-        self.checkpoints = {n: checkpoint.resume(topics, n, at, progress[n], ends) for n, at in committed.items()}
+        self.checkpoints = {
+            n: checkpoint.resume(topics, n, at, progress[n], ends, losses) for n, at in committed.items()
+        }
+        self._expired = {
+            n: expired.from_rows(self.installation, self.store, n, point)
+            for n, point in self.checkpoints.items()
+            if point.unsent
+        }
+
+    async def resend_expired(self) -> bool:
+        """Replays one batch of the deliveries that only their rows still hold. False once there is none."""
+        if not self._expired:
+            return False
+        partition, batches = next(iter(self._expired.items()))
+        if (arrivals := next(batches, None)) is None:
+            point = self.checkpoints[partition]
+            point.unsent, point.confirmed = range(0), point.expected
+            del self._expired[partition]
+        else:
+            await self._settle(arrivals)
+            await asyncio.sleep(0)  # a batch may be empty, and must not hold up the loop
+            self.pages_resent += 1
+        return True
 
     async def handle(self, fetched: Mapping[int, Sequence[Any]]) -> None:
         """Takes aiokafka's records by partition. If it raises, the process must end without a commit."""
-        arrivals = self._arrivals(fetched)
+        if await self._settle(self._arrivals(fetched)):
+            for partition in fetched:
+                self._confirm(partition, self.checkpoints[partition].expected)
+
+    async def _settle(self, arrivals: list[Arrival]) -> bool:
         while arrivals:
             step = Step(self.installation, Draft(self.store, self._large, [at.key for at in arrivals]))
             taken = self._fill(step, arrivals)
@@ -68,37 +100,47 @@ class Pipeline:
                 raise TryAgainError(f"Kafka did not confirm a write: {describe(error)}") from None
             if not is_settled:
                 self._membership.rejoin()
-                return
+                return False
             self._large.keep(step.draft.subjects)
             self._metrics.settled(step, time.time())
             for partition, offset in {at.partition: at.offset for at in arrivals[:taken]}.items():
-                self._confirm(partition, offset + 1)
+                self._confirm(partition, offset + 1 - self.checkpoints[partition].losses.offset_base)
             del arrivals[:taken]
-        for partition in fetched:
-            self._confirm(partition, self.checkpoints[partition].expected)
+        return True
 
     def _arrivals(self, fetched: Mapping[int, Sequence[Any]]) -> list[Arrival]:
         arrivals = []
         for partition, batch in fetched.items():
             point = self.checkpoints[partition]
-            for expected, record in zip(count(point.expected), batch):
-                if record.offset != expected:
-                    raise NeedsOperatorError(
-                        f"partition {partition} of {self.installation.topics.deliveries} gave offset {record.offset} "
-                        f"where {expected} was due: if records were deleted, restore the topic from a backup"
-                    )
-                if record.value is not None:
+            base = point.losses.offset_base
+            for record in batch:
+                if record.offset != point.expected:
+                    self._jump(partition, record.offset)
+                point.expected = record.offset + 1
+                if record.value is not None:  # a transaction's marker and an aborted record have none
                     key = (record.key or b"").decode(errors="replace")
                     delivery, hop = records.incoming(record.value, record.headers, record.timestamp)
-                    arrivals.append(Arrival(partition, expected, record.timestamp, key, delivery, hop))
-            point.expected += len(batch)
+                    arrivals.append(Arrival(partition, base + record.offset, record.timestamp, key, delivery, hop))
         return arrivals
+
+    def _jump(self, partition: int, offset: int) -> None:
+        """Returns only where the worker can do without the offsets before this one."""
+        topic, point = self.installation.topics.deliveries, self.checkpoints[partition]
+        if offset < point.expected:
+            raise checkpoint.recreated(
+                f"partition {partition} of {topic} went from offset {point.expected} to {offset}"
+            )
+        if (first := max(point.expected, point.confirmed)) < offset:
+            point.go_on_without(
+                Loss(topic, partition, first, offset - 1), f" --offsets {partition}:{first}-{offset - 1}"
+            )
 
     def _fill(self, step: Step, arrivals: list[Arrival]) -> int:
         for taken, at in enumerate(arrivals):
             if step.draft.is_full:
                 return taken
-            if at.offset < self.checkpoints[at.partition].confirmed:
+            point = self.checkpoints[at.partition]
+            if at.offset < point.losses.offset_base + point.confirmed and not point.unsent:
                 step.stored_row(at)  # read only to be compared
             else:
                 step.process(at)
@@ -137,4 +179,5 @@ class Pipeline:
 
     def _confirm(self, partition: int, offset: int) -> None:
         point = self.checkpoints[partition]
-        point.confirmed = max(point.confirmed, offset)
+        if not point.unsent:
+            point.confirmed = max(point.confirmed, offset)

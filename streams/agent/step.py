@@ -17,7 +17,6 @@ from itertools import chain
 import zstandard
 
 from fiscalstream import limits, subjects
-from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka import records
 from fiscalstream.kafka.installation import Installation
 from fiscalstream.kafka.records import Hop, HopKind
@@ -34,6 +33,7 @@ from fiscalstream.vendor.routing import Address, hash_key, key_for, locate
 from fiscalstream.vendor.values import UnreadableError, Why
 from streams.agent import outputs
 from streams.agent.arrival import Arrival
+from streams.agent.checkpoint import recreated
 from streams.agent.draft import Draft
 from streams.agent.subject import Subject
 from streams.table.row import Row, RowType
@@ -82,10 +82,8 @@ class Step:
         row = self._store.row_at(at.key, at.offset)
         is_last = at.offset == self._store.progress[at.partition].last_offset
         if row.delivery.body != at.delivery.body if row else is_last:
-            raise NeedsOperatorError(
-                f"offset {at.offset} of partition {at.partition} of {self._installation.topics.deliveries} now "
-                "names another event than the table holds: the topic was recreated, so restore it from a backup"
-            )
+            topic = self._installation.topics.deliveries
+            raise recreated(f"partition {at.partition} of {topic} now names another event at offset {at.offset}")
         return row
 
     def _decide(self, at: Arrival) -> Row | None:

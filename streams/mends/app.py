@@ -12,6 +12,7 @@ from streams.mends.assignor import Assignor
 from streams.mends.consumer import Consumer
 from streams.mends.recovery import TableManager
 from streams.mends.table import RowTable
+from streams.monitor import TopicMonitor
 
 
 class AsFetched(faust.Schema):
@@ -33,8 +34,11 @@ class App(faust.App):
         # Fault: Faust's producer only logs a failed send. The pipeline has a sender of its own.
         enable_kafka_producer = False
 
-    def __init__(self, settings: Settings, membership: Membership, pipeline: Pipeline, **options: Any) -> None:
+    def __init__(
+        self, settings: Settings, membership: Membership, pipeline: Pipeline, monitor: TopicMonitor, **options: Any
+    ) -> None:
         self.settings, self.membership, self.pipeline = settings, membership, pipeline
+        self.topic_monitor = monitor  # Faust has a `monitor` of its own
         super().__init__(
             settings.topic_prefix,
             canonical_url=membership.url,

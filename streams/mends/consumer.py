@@ -98,14 +98,14 @@ class Consumer(driver.Consumer):
         partitions = self._membership.partitions
         sources = self._sources()
         try:
-            offsets = await self._thread.with_client(lambda c: c._coordinator.fetch_committed_offsets(sources))
+            committed = await self.commits()
+            losses = await self.app.topic_monitor.losses(partitions)
             ends = await self.ends([topic for topic in self._topics if topic != self._topics.installation])
             if self._membership.phase is not Phase.OPENING:
                 return
-            committed = {tp.partition: at for tp, at in offsets.items() if at.offset >= 0}
-            self._pipeline.open({n: committed.get(n) for n in partitions}, ends)
+            self._pipeline.open({n: committed.get(n) for n in partitions}, ends, losses)
             points = self._pipeline.checkpoints
-            self._committed = {n: point.confirmed for n, point in points.items()}
+            self._committed = {n: min(at.confirmed, committed.get(n, (0, ""))[0]) for n, at in points.items()}
             await self._thread.with_client(lambda c: [c.seek(tp, points[tp.partition].expected) for tp in sources])
         except _FORBIDDEN as error:
             raise _not_allowed(error) from None
@@ -134,7 +134,9 @@ class Consumer(driver.Consumer):
         membership = self._membership
         if membership.phase is Phase.OPENING:
             await self._open()
-        wanted = self._sources() if membership.is_serving else self._restoring
+        if (is_serving := membership.is_serving) and await self._pipeline.resend_expired():
+            return True
+        wanted = self._sources() if is_serving else self._restoring
         if not wanted:
             return False
         try:
@@ -146,8 +148,11 @@ class Consumer(driver.Consumer):
                 await self._hand_over(place, Batch({place.partition: records}))
         elif membership.phase is Phase.RUNNING and fetched:
             batch = Batch({place.partition: records for place, records in fetched.items()})
-            await self._hand_over(next(iter(fetched)), batch)
-            await batch.settled.wait()
+            if not await self.app.topic_monitor.follows_on(batch.records):
+                self._rejoin()
+            elif membership.phase is Phase.RUNNING:
+                await self._hand_over(next(iter(fetched)), batch)
+                await batch.settled.wait()
         return True
 
     async def _hand_over(self, place: TopicPartition, batch: Batch) -> None:
@@ -193,6 +198,12 @@ class Consumer(driver.Consumer):
         """Where this worker's partitions of the topics end."""
         places = [TopicPartition(topic, n) for topic in topics for n in self._membership.partitions]
         return dict(await self._thread.with_client(lambda client: client.end_offsets(places))) if places else {}
+
+    async def commits(self) -> dict[int, tuple[int, str]]:
+        """The group's committed offset and its metadata, for those of this worker's partitions that have one."""
+        sources = self._sources()
+        offsets = await self._thread.with_client(lambda client: client._coordinator.fetch_committed_offsets(sources))
+        return {place.partition: at for place, at in offsets.items() if at.offset >= 0}
 
     async def check_group(self) -> None:
         """Fault: after an error aiokafka's coordinator waits for it to be collected, which Faust never does."""

@@ -12,6 +12,7 @@ from faust.transport.drivers.aiokafka import AIOKafkaConsumerThread
 
 from fiscalstream.kafka.connection import client_options
 from fiscalstream.settings import MIB
+from streams.mends.transactions import show_hidden_offsets
 
 FETCH_WAIT_SECONDS = 0.5
 _BATCH_RECORDS, _BATCH_BYTES, _SLICE = 1000, 4 * MIB, 50
@@ -21,11 +22,13 @@ class ConsumerThread(AIOKafkaConsumerThread):
     def _create_worker_consumer(self, transport: Any) -> Any:
         """Faust's own takes no limit on a fetch's total size, and knows nothing of our security settings."""
         settings = self.app.settings
+        show_hidden_offsets()
         return AIOKafkaConsumer(
             group_id=settings.topic_prefix,
             partition_assignment_strategy=[self.app.assignor],
             enable_auto_commit=False,
             auto_offset_reset="earliest",  # the agent and the store both notice a jump
+            isolation_level="read_committed",  # what its writer aborted must not take effect
             session_timeout_ms=int(settings.session_timeout * 1000),
             heartbeat_interval_ms=1000,
             rebalance_timeout_ms=60_000,

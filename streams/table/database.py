@@ -8,6 +8,7 @@ from pathlib import Path
 
 import zstandard
 
+from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.logs import log
 from fiscalstream.settings import MIB
 
@@ -65,6 +66,21 @@ def is_damage(error: BaseException) -> bool:
     name = getattr(error, "sqlite_errorname", None) or ""
     is_corrupt = name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
     return is_corrupt or isinstance(error, ForeignStoreError | zstandard.ZstdError)
+
+
+def disk_trouble(directory: Path, error: BaseException) -> NeedsOperatorError | None:
+    """The cause in an operator's words, where `error` comes from the store's disk."""
+    name = getattr(error, "sqlite_errorname", None) or ""
+    if name == "SQLITE_FULL":
+        cause = "is full"
+    elif name.startswith("SQLITE_IOERR"):  # a quota, a limit on file size and a full disk under the WAL's index
+        cause = "is full or failing"
+    else:
+        return None
+    return NeedsOperatorError(
+        f"the disk of the store in {directory} {cause} ({name}): free space there, or give the worker "
+        "another --data-dir. Nothing is lost, since the store is restored from Kafka"
+    )
 
 
 def _fault(path: Path, installation_id: str) -> str | None:

@@ -6,7 +6,7 @@ and a view on another connection calls `commit` first.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from zlib import crc32
@@ -21,6 +21,7 @@ from streams.table.index import PARTITION_BITS, Index
 from streams.table.row import Row, decode, document_in, expected_position
 
 _UNCOMMITTED_BYTES = 8 * MIB  # of rows and records: it bounds what the index holds in memory
+_PAGE_ROWS = 1000
 
 
 @dataclass(slots=True)
@@ -103,6 +104,13 @@ class Store:
         query = "SELECT value FROM rows WHERE subject = ? AND offset > ? AND type = 'event' ORDER BY offset LIMIT 1"
         found = self._db.execute(query, (subject, offset)).fetchone()
         return decode(found[0]) if found else None
+
+    def pages(self, offsets: range, is_wanted: Callable[[str], bool]) -> Iterator[list[Row]]:
+        """The wanted subjects' rows at these offsets, as written. It reads the whole table, a little for each page."""
+        query = "SELECT subject, value FROM rows WHERE id > ? AND id <= ? AND offset >= ? AND offset < ? ORDER BY id"
+        for after in range(0, self._last_id, _PAGE_ROWS):
+            found = self._db.execute(query, (after, after + _PAGE_ROWS, offsets.start, offsets.stop))
+            yield [decode(value) for subject, value in found if is_wanted(subject)]
 
     def document(self, subject: str) -> State | None:
         """As its last record has it."""

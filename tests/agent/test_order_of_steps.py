@@ -67,7 +67,7 @@ async def test_a_worker_out_of_touch_writes_nothing(table):
 
 async def test_a_hole_in_the_offsets_stops_the_worker(table):
     table.put(FIRST, SECOND)
-    with pytest.raises(NeedsOperatorError, match="gave offset 1 where 0 was due"):
+    with pytest.raises(NeedsOperatorError, match=r"partition 0 of t.deliveries lacks offsets 0 to 0.*--offsets 0:0-0"):
         await table.pipeline.handle({0: table.waiting()[0][1:]})
 
 

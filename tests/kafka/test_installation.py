@@ -51,6 +51,10 @@ def test_there_are_three_replicas_unless_brokers_are_fewer_or_a_number_is_set(wi
     assert replicas_to_be(Settings(replication_factor=wish), brokers) == replicas
 
 
+async def test_the_first_call_waits_for_its_own_new_topics(stack):
+    assert (await prepare(stack.settings)).partitions == 2
+
+
 async def test_too_few_brokers_for_the_wanted_replicas_are_waited_for(stack):
     with pytest.raises(TryAgainError, match="needs 3 brokers"):
         await prepare(settings_of(stack.variables | {"REPLICATION_FACTOR": 3}))

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fiscalstream.kafka.acls import Role, topic_grants
-from fiscalstream.kafka.topics import Existing, Topics, partition_for
+from fiscalstream.kafka.topics import Existing, Topics, partition_for, without_refused
 
 TOPICS = Topics.under("<prefix>")
 
@@ -29,6 +29,19 @@ def test_topics_as_we_create_them_pass_our_own_check(replicas, in_sync):
 def test_three_replicas_of_which_one_may_confirm_alone_are_refused():
     (fault,) = faults(TOPICS.deliveries, **{"min.insync.replicas": "1"})
     assert fault.endswith("set its min.insync.replicas=2")
+
+
+def test_a_broker_need_not_report_the_settings_that_it_does_not_have():
+    config = TOPICS.config(TOPICS.deliveries, 3)
+    del config["min.insync.replicas"], config["unclean.leader.election.enable"]
+    assert list(TOPICS.faults(TOPICS.deliveries, Existing(12, 3, config), 12)) == []
+
+
+def test_a_refusal_costs_the_settings_that_it_names_or_else_all_but_the_retention():
+    config = TOPICS.config(TOPICS.deliveries, 3)
+    assert config.keys() - without_refused(config, "min.insync.replicas is fixed").keys() == {"min.insync.replicas"}
+    assert without_refused(config, "not on this plan") == {"retention.ms": "-1"}
+    assert without_refused(config, "retention.ms is at most a week") == config
 
 
 def test_compaction_passes_only_where_it_drops_nothing_but_repeats():

@@ -164,6 +164,26 @@ async def _(original, *args):
     assert sorted(await trial.documents()) == sorted(SUBJECTS)
 
 
+@without("from streams.mends import thread; thread.show_hidden_offsets = lambda: None")
+async def transactions_leave_no_gap_and_no_lag_and_an_aborted_one_has_no_effect(trial):
+    trial.variables["PARTITIONS"] = 1
+    await brokers.publish(trial, DELIVERIES[0])
+    await brokers.transact(trial, *DELIVERIES[1:3], commit=True)
+    await brokers.transact(trial, *DELIVERIES[3:6], commit=False)
+    await brokers.transact(trial, DELIVERIES[6], commit=True)
+    worker = trial.worker()
+
+    async def has_exited_or_caught_up():
+        if worker.alive:
+            await trial.settle(timeout=0)
+            assert await trial.metric(worker, "fiscalstream_worker_lag_records") == 0
+        return True
+
+    await eventually(has_exited_or_caught_up)
+    assert worker.alive
+    assert sorted(await trial.documents()) == [*SUBJECTS[:3], SUBJECTS[6]]
+
+
 @without("""
 @around(Pipeline, "_write_rows")
 async def _(original, self, step):
@@ -261,6 +281,7 @@ async def a_worker_that_is_restoring_gives_no_false_404(trial):
     worker = trial.worker(SLOW_RESTORE)
     await eventually(lambda: "restoring" in worker.log)
     assert {(await trial.get(worker, f"/v1/documents/{subject}"))[0] for subject in SUBJECTS} == {503}
+    await eventually(lambda: trial.metric(worker, "fiscalstream_worker_lag_records"))
 
 
 @without("""

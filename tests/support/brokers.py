@@ -2,25 +2,21 @@
 
 from contextlib import aclosing
 
-from aiokafka.admin import NewPartitions, NewTopic
+from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka.admin import NewPartitions, NewTopic, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from fiscalstream.errors import TryAgainError
+from fiscalstream.kafka import records
+from fiscalstream.kafka.connection import client_options
 from fiscalstream.kafka.installation import administering
 from fiscalstream.kafka.publisher import Publisher
+from fiscalstream.vendor.routing import key_for
 from tests.support.stack import eventually
 
 
 async def publisher_of(stack):
     """Sets the topics up if they are new."""
-
-    async def connected():
-        try:
-            return await Publisher.connect(stack.settings)
-        except TryAgainError as error:
-            raise AssertionError(error) from None
-
-    return aclosing(await eventually(connected))
+    return aclosing(await Publisher.connect(stack.settings))
 
 
 async def publish(stack, *deliveries):
@@ -54,6 +50,23 @@ async def add_partitions(stack, topic, total):
     async with administering(stack.settings) as admin:
         await admin.create_partitions({topic: NewPartitions(total)})
         await eventually(has_them)
+
+
+async def transact(stack, *deliveries, commit):
+    """Writes to partition 0 in one transaction, which ends with a marker."""
+    prefix = stack.variables["TOPIC_PREFIX"]
+    async with AIOKafkaProducer(transactional_id=prefix, **client_options(stack.settings)) as producer:
+        await producer.begin_transaction()
+        for one in deliveries:
+            key, headers = key_for(one).encode(), records.headers_of(one)
+            await producer.send_and_wait(stack.topics.deliveries, one.body, key, 0, headers=headers)
+        await (producer.commit_transaction() if commit else producer.abort_transaction())
+
+
+async def expire(stack, topic, before=-1):
+    """Deletes the start of partition 0, as a retention would. By default, all of it."""
+    async with administering(stack.settings) as admin:
+        await admin.delete_records({TopicPartition(topic, 0): RecordsToDelete(before)})
 
 
 async def recreate(stack, topic):
