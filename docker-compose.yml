@@ -29,6 +29,7 @@ x-worker: &worker
   environment: # by name, so that no app's secret reaches a worker. An empty value is no value.
     <<: *kafka-client
     FISCALSTREAM_API_TOKEN: ${FISCALSTREAM_API_TOKEN:?set it in .env, as .env.example shows}
+    FISCALSTREAM_INGRESS_URL: http://ingress:8080 # for `doctor`
     FISCALSTREAM_TOPIC_PREFIX: ${FISCALSTREAM_TOPIC_PREFIX:-}
     FISCALSTREAM_PARTITIONS: ${FISCALSTREAM_PARTITIONS:-}
     FISCALSTREAM_SESSION_TIMEOUT: ${FISCALSTREAM_SESSION_TIMEOUT:-}

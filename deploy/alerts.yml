@@ -31,20 +31,21 @@ groups:
           action: "If documents were issued, check the proxy in front of the ingress, and the webhook at TF Fiscal."
 
       # TF Fiscal counts one run of failures, whichever ingress answered. A restart zeroes our count and
-      # not theirs, so once this fires it holds on to itself until a delivery is stored.
+      # not theirs, so the alert keeps firing until a delivery is stored. Failures of no known app have no `app`
+      # label, and no delivery can end them: the ingress forgets them an hour after the last.
       - alert: FiscalstreamBreakerAboutToOpen
         expr: |
           sum by (job, app) (fiscalstream_ingress_consecutive_failures) >= 3
           or (
-            max by (job, app) (ALERTS{alertname="FiscalstreamBreakerAboutToOpen"})
+            max by (job, app) (ALERTS{alertname="FiscalstreamBreakerAboutToOpen", app!=""})
             and on (job, app) present_over_time(fiscalstream_ingress_consecutive_failures[15m])
             unless on (job, app) time() - fiscalstream_ingress_last_delivery_timestamp_seconds < 120
           )
         labels:
           severity: critical
         annotations:
-          summary: "Deliveries for {{ $labels.app }} are failing, and at ten in a row TF Fiscal switches the webhook off."
-          action: "The ingress's log names the cause. Mend it, then see at TF Fiscal that the webhook is still on."
+          summary: "Deliveries for {{ or $labels.app `an unknown app` }} are failing, and at ten in a row TF Fiscal switches the webhook off."
+          action: "The ingress's log names the cause. Fix it, then register the URL with the token again at TF Fiscal."
 
   - name: fiscalstream-ingress
     rules:
@@ -58,7 +59,7 @@ groups:
           severity: critical
         annotations:
           summary: "No ingress answers, and every delivery to one counts as a failure."
-          action: "Start an ingress, then see at TF Fiscal that the webhook is still on."
+          action: "Start an ingress. If TF Fiscal has switched the webhook off, register the URL with the token again."
 
       - alert: FiscalstreamSpoolGrowing
         expr: last_over_time(fiscalstream_ingress_spool_deliveries[5m]) > 0
@@ -79,6 +80,15 @@ groups:
           summary: "The spool of {{ $labels.instance }} is nearly full, and then deliveries get 503."
           action: "Bring Kafka back, or raise FISCALSTREAM_SPOOL_MIB and restart the ingress."
 
+      - alert: FiscalstreamIngressDiskFailing
+        expr: last_over_time(fiscalstream_ingress_disk_writable[5m]) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot write to its disk, so deliveries get 503 whenever Kafka is away."
+          action: "Free or fix the disk of its data directory. It needs no restart."
+
       - alert: FiscalstreamQuarantineGrowing
         expr: last_over_time(fiscalstream_ingress_quarantine_deliveries[5m]) > 0
         for: 2m
@@ -86,7 +96,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }} holds deliveries in quarantine, and they reach no topic."
-          action: "Check the app's secret and the machine's clock, then see `fiscalstream quarantine list` there."
+          action: "Check the app's token and secret and the machine's clock, then see `fiscalstream quarantine list` there."
 
       - alert: FiscalstreamQuarantineNearlyFull
         expr: |
@@ -96,7 +106,7 @@ groups:
           severity: critical
         annotations:
           summary: "The quarantine of {{ $labels.instance }} is nearly full, and then its deliveries get 503."
-          action: "Correct the secret or the clock and release it, or raise FISCALSTREAM_QUARANTINE_MIB and restart."
+          action: "Correct the token, the secret or the clock and release it, or raise FISCALSTREAM_QUARANTINE_MIB and restart."
 
   - name: fiscalstream-workers
     rules:
@@ -149,6 +159,15 @@ groups:
         annotations:
           summary: "Over 1,000 records have been waiting for 15 minutes."
           action: "Unless an import explains it, add a worker: there can be as many as partitions."
+
+      # Every worker checks the same topics, so the highest count stands for all.
+      - alert: FiscalstreamTopicFaults
+        expr: max by (job) (last_over_time(fiscalstream_worker_topic_faults[5m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "A topic is set to lose records, or has lost some."
+          action: "Run `fiscalstream doctor`, which names the topic and the fix. Remove a retention before records expire."
 
       # `increase` misses what a new process counted before it was first scraped, hence the second part.
       - alert: FiscalstreamNewDeadLetters

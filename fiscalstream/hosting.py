@@ -1,6 +1,7 @@
 """What every long-running command needs of its machine: a directory, a port and a way to be stopped."""
 
 import asyncio
+import errno
 import gc
 import signal
 import socket
@@ -14,10 +15,14 @@ from filelock import FileLock, Timeout
 from fiscalstream.errors import NeedsOperatorError
 
 
+class DiskUnavailableError(NeedsOperatorError):
+    """The disk is full or refuses a write. What is on it is not damaged, and the same call may work later."""
+
+
 @contextmanager
 def exclusive(directory: Path) -> Iterator[None]:
     """Creates a private directory and holds it against other processes. The lock dies with this one."""
-    lock = FileLock(directory / "lock")
+    lock = FileLock(directory / "lock", thread_local=False)
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock.acquire(blocking=False)
@@ -26,6 +31,8 @@ def exclusive(directory: Path) -> Iterator[None]:
             f"{directory} is in use by another process: stop that one, or choose another --data-dir"
         ) from None
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DiskUnavailableError(f"{directory} cannot be written ({error.strerror}): free its disk") from None
         raise NeedsOperatorError(
             f"{directory} cannot be written ({error.strerror}): choose another --data-dir"
         ) from None

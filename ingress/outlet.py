@@ -1,26 +1,33 @@
 """Where an authentic delivery goes: to Kafka while that answers in time, and otherwise to the spool."""
 
 import asyncio
-import sqlite3
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
-from itertools import count
 from typing import Literal
 
 from fiscalstream.delivery import Delivery
-from fiscalstream.errors import NeedsOperatorError, TryAgainError
+from fiscalstream.errors import TryAgainError
+from fiscalstream.kafka.installation import Installation
 from fiscalstream.kafka.publisher import Publisher
 from fiscalstream.logs import Sparingly, describe, log
-from fiscalstream.settings import Settings
 from ingress.batcher import Batcher
-from ingress.disk import Disk
+from ingress.disk import DISK_ERRORS, Disk
+from ingress.shelf import Shelf
 
 # A request waits for at most two sends and then the spool, and TF Fiscal gives up after 10 s.
 _SEND_SECONDS = 2
 
+Spool = Disk[Shelf, Delivery, bool]
+
+
+def write_to_spool(spool: Shelf, deliveries: list[Delivery]) -> list[bool | None]:
+    stored = spool.put([(delivery, "") for delivery in deliveries])
+    return [True if index < stored else None for index in range(len(deliveries))]
+
 
 class Outlet:
-    def __init__(self, settings: Settings, spool: Disk) -> None:
-        self._settings = settings
+    def __init__(self, connect: Callable[[], Awaitable[Publisher]], spool: Spool) -> None:
+        self._connect = connect
         self._spool = spool
         self._publisher: Publisher | None = None
         self._published_to = 0  # an id in the spool
@@ -33,6 +40,10 @@ class Outlet:
     def is_connected(self) -> bool:
         return self._publisher is not None
 
+    @property
+    def installation(self) -> Installation | None:
+        return self._publisher.installation if self._publisher else None
+
     async def store(self, delivery: Delivery) -> Literal["published", "spooled"] | None:
         """On return the delivery is in Kafka or synced to the spool, or else the result is None."""
         if self._publisher and await self._batcher.add(delivery):
@@ -40,18 +51,12 @@ class Outlet:
         return "spooled" if await self._spool.keep(delivery) else None
 
     async def run(self) -> None:
-        """Keeps a connection to Kafka and the spool drained, until cancelled.
-
-        Raises NeedsOperatorError only from the first attempt, so that a bad deployment stops at once.
-        Later the same fault is logged: deliveries are safer in the spool than refused.
-        """
-        for attempt in count():
+        """Keeps a connection to Kafka and the spool drained, until cancelled. Whatever fails is logged and retried."""
+        while True:
             try:
-                async with aclosing(await Publisher.connect(self._settings)) as publisher:
+                async with aclosing(await self._connect()) as publisher:
                     await self._serve(publisher)
             except Exception as error:
-                if isinstance(error, NeedsOperatorError) and attempt == 0:
-                    raise
                 self._log.warn("Deliveries go to the spool until Kafka takes them", cause=describe(error))
             self.has_tried.set()
             await asyncio.sleep(1)
@@ -76,20 +81,20 @@ class Outlet:
         Removing takes room too. On a full disk publishing runs ahead of it, or else the first page
         would be sent again and again, and the rest never.
         """
-        shelf, page, removed = self._spool.shelf, None, 0
+        page, removed = None, 0
         try:
-            page = await self._spool.call(shelf.oldest, self._published_to)
+            page = await self._spool.call(lambda spool: spool.oldest(self._published_to))
             if page:
                 await publisher.publish(held.delivery for held in page)
                 self._published_to = page[-1].id
-            removed = await self._spool.call(shelf.remove_some, self._published_to)
-        except sqlite3.Error as error:
-            self._log.warn(f"{shelf.path} cannot be drained: free or mend its disk", error=error)
+            removed = await self._spool.call(lambda spool: spool.remove_some(self._published_to))
+        except DISK_ERRORS as error:
+            self._log.warn("The spool cannot be drained: free or fix its disk", error=error)
         return bool(page or removed)
 
-    async def _publish(self, deliveries: list[Delivery]) -> int:
+    async def _publish(self, deliveries: list[Delivery]) -> list[bool]:
         if self._publisher is None:
-            return 0
+            return []
         try:
             async with asyncio.timeout(_SEND_SECONDS):
                 await self._publisher.publish(deliveries)
@@ -98,5 +103,5 @@ class Outlet:
             self._log.warn("Deliveries go to the spool until Kafka takes them", cause=describe(cause))
             self._publisher = None
             self._failed.set()
-            return 0
-        return len(deliveries)
+            return []
+        return [True] * len(deliveries)

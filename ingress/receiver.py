@@ -15,15 +15,16 @@ from fiscalstream.vendor import signature
 from ingress import server
 from ingress.disk import Disk
 from ingress.metrics import OUTCOMES, Metrics
-from ingress.outlet import Outlet
-from ingress.quarantine import LATE, ON_TIME
+from ingress.outlet import Outlet, Spool
+from ingress.quarantine import Attempt, Outcome, Quarantine, note_for
 from ingress.verify import Credentials, Doubt
 
 _WEBHOOKS = "/webhooks/"
 _KEPT = (signature.EVENT, signature.EVENT_ID, signature.DELIVERY_ID, signature.TIMESTAMP, signature.SIGNATURE)
 _REFUSALS = {
     401: "The signature, the token or the timestamp is wrong or missing.",
-    404: "No app of that name is configured.",
+    404: "Deliveries go to POST /webhooks/<app>, for an app that is configured.",
+    405: "Deliveries must be sent with POST.",
     408: f"The body did not arrive within {server.BODY_SECONDS} s.",
     413: f"The body is over {limits.BODY_BYTES} bytes.",
     503: "The delivery could not be stored. Send it again.",
@@ -31,7 +32,13 @@ _REFUSALS = {
 
 
 class Receiver:
-    def __init__(self, apps: Mapping[str, Credentials], outlet: Outlet, spool: Disk, quarantine: Disk) -> None:
+    def __init__(
+        self,
+        apps: Mapping[str, Credentials],
+        outlet: Outlet,
+        spool: Spool,
+        quarantine: Disk[Quarantine, Attempt, Outcome],
+    ) -> None:
         self._apps, self._outlet, self._spool, self._quarantine = apps, outlet, spool, quarantine
         self._metrics = Metrics(apps, outlet, spool, quarantine)
         self._log = Sparingly()
@@ -39,23 +46,37 @@ class Receiver:
         self._bytes_arriving = self._bytes_storing = 0
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
-        path = request.path
-        if not path.startswith(_WEBHOOKS):
-            return self._about_itself(path)
-        if request.method != "POST":
-            return web.Response(status=405, headers={"Allow": "POST"})
+        path, names_an_event = request.path, signature.EVENT in request.headers
         app = path[len(_WEBHOOKS) :].removesuffix("/").lower()
-        if app in self._apps:
-            outcome = await self._receive(request, app)
+        if not path.startswith(_WEBHOOKS):
+            if not names_an_event:  # a 200 from /healthz would acknowledge a delivery that nobody stored
+                return self._about_itself(path)
+            app, outcome = await self._sender(request), "wrong_path"
+        elif app not in self._apps:
+            app, outcome = await self._sender(request), "unknown_app"
+        elif request.method != "POST":
+            outcome = "wrong_method"
         else:
-            app, outcome = "", "unknown_app"
-        self._metrics.answered(app, outcome, signature.EVENT in request.headers)
+            outcome = await self._receive(request, app)
+        self._metrics.answered(app, outcome, names_an_event)
         status = OUTCOMES[outcome]
         if status < 300:
             return web.Response(status=status)
         if status != 401:
             self._log.warn(f"Answered {status}: {_REFUSALS[status]}", app=app, outcome=outcome)
-        return web.Response(status=status, text=_REFUSALS[status] + "\n")
+        headers = {"Allow": "POST"} if status == 405 else None
+        return web.Response(status=status, text=_REFUSALS[status] + "\n", headers=headers)
+
+    async def _sender(self, request: web.BaseRequest) -> str:
+        """The app whose secret or token a request to a wrong URL has, since its breaker counts the failure. Or ""."""
+        headers = request.headers
+        if signature.EVENT not in headers or isinstance(body := await self._body(request), str):
+            return ""
+        timestamp, signed = _header(headers, signature.TIMESTAMP), _header(headers, signature.SIGNATURE)
+        delivery = Delivery(body, "", timestamp=timestamp, signature=signed)
+        evidence = {name: (app.signed(delivery), app.token_matches(headers)) for name, app in self._apps.items()}
+        best = max(evidence, key=evidence.__getitem__)
+        return best if any(evidence[best]) else ""
 
     async def _receive(self, request: web.BaseRequest, app: str) -> str:
         body = await self._body(request)
@@ -68,7 +89,8 @@ class Receiver:
 
         doubt = credentials.doubt(delivery, headers, now)
         is_test = event == signature.VERIFY_EVENT
-        if doubt and (is_test or doubt is Doubt.TOKEN or not credentials.has_token):
+        is_signed = doubt is None or credentials.signed(delivery)
+        if doubt and (is_test or not (is_signed or credentials.token_matches(headers))):
             self._log.warn(f"Refused a delivery: {doubt.value}", app=app)
             return f"refused_{doubt.name.lower()}"
         if is_test:
@@ -77,17 +99,21 @@ class Receiver:
             return "overloaded"
         self._bytes_storing += len(body)
         try:
-            outcome = await (self._hold(delivery, doubt, now) if doubt else self._outlet.store(delivery))
+            outcome = await (self._hold(delivery, doubt, now, is_signed) if doubt else self._outlet.store(delivery))
         finally:
             self._bytes_storing -= len(body)
         if outcome and not doubt:
             self._metrics.stored(app, event, now)
         return outcome or "not_stored"
 
-    async def _hold(self, delivery: Delivery, doubt: Doubt, now: float) -> str | None:
-        note = ON_TIME if signature.is_fresh(delivery.timestamp, now) else LATE
-        if not await self._quarantine.keep(delivery, note):
+    async def _hold(self, delivery: Delivery, doubt: Doubt, now: float, is_signed: bool) -> str | None:
+        note = note_for(is_on_time=signature.is_fresh(delivery.timestamp, now), has_wrong_token=doubt is Doubt.TOKEN)
+        outcome = await self._quarantine.keep(Attempt(delivery, note, is_signed))
+        if outcome is None:
             return None
+        if outcome == "replayed":
+            self._log.warn("Refused a delivery: its signature keeps coming under other event headers", app=delivery.app)
+            return "refused_replay"
         self._log.warn(f"Quarantined a delivery: {doubt.value}", app=delivery.app)
         return f"quarantined_{doubt.name.lower()}"
 
@@ -122,8 +148,8 @@ class Receiver:
         if path == "/healthz":
             return web.Response(text="alive\n")
         if path == "/readyz":
-            if not self._spool.has_room:
-                return web.Response(status=503, text="the spool is full or cannot be written\n")
+            if not (self._outlet.is_connected or self._spool.has_room):
+                return web.Response(status=503, text="Kafka is away, and the spool is full or cannot be written\n")
             if not self._outlet.has_tried.is_set():
                 return web.Response(status=503, text="starting\n")
             return web.Response(text="ready\n")

@@ -1,19 +1,20 @@
 """The ingress as a process: its parts, started and stopped in order."""
 
 import asyncio
-import sqlite3
-from collections.abc import Mapping
-from contextlib import AsyncExitStack, aclosing, closing
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack, aclosing, closing, suppress
 from pathlib import Path
+from typing import Any
 
 from fiscalstream import hosting
 from fiscalstream.errors import NeedsOperatorError
-from fiscalstream.kafka.connection import client_options
-from fiscalstream.logs import log
+from fiscalstream.kafka.publisher import Publisher
+from fiscalstream.logs import Sparingly, log
 from fiscalstream.settings import PREFIX, Settings
-from ingress import quarantine
-from ingress.disk import Disk
-from ingress.outlet import Outlet
+from ingress.directory import DataDirectory
+from ingress.disk import DISK_ERRORS, Disk
+from ingress.outlet import Outlet, write_to_spool
+from ingress.quarantine import ON_TIME, Quarantine
 from ingress.receiver import Receiver
 from ingress.server import serving
 from ingress.shelf import QUARANTINE, SPOOL, Shelf
@@ -34,47 +35,67 @@ def open_spool(settings: Settings, directory: Path) -> Shelf:
     return Shelf(directory / SPOOL, settings.spool_mib)
 
 
-def open_quarantine(settings: Settings, directory: Path) -> Shelf:
-    return Shelf(directory / QUARANTINE, settings.quarantine_mib)
+def open_quarantine(settings: Settings, directory: Path) -> Quarantine:
+    return Quarantine(directory / QUARANTINE, settings.quarantine_mib)
 
 
-async def serve(settings: Settings, host: str, port: int, directory: Path) -> None:
-    """Runs until SIGTERM or Ctrl-C. Raises NeedsOperatorError where it cannot start."""
+async def serve(
+    settings: Settings, host: str, port: int, path: Path, kafka_settings: Callable[[], Settings] | None = None
+) -> None:
+    """Runs until SIGTERM or Ctrl-C. Raises NeedsOperatorError where it cannot start, but not for Kafka or a full disk.
+
+    `kafka_settings`, if given, is asked before each attempt to connect.
+    """
     apps, stopping = credentials_of(settings), hosting.stop_signal()
-    client_options(settings)  # a certificate that cannot be read is found now
+    directory = DataDirectory(settings, path)
+    spool = Disk("spool", settings.spool_mib, lambda: open_spool(settings, directory.claim()), write_to_spool)
+    quarantine = Disk(
+        "quarantine", settings.quarantine_mib, lambda: open_quarantine(settings, directory.claim()), Quarantine.add
+    )
+
+    async def connect() -> Publisher:
+        publisher = await directory.binding.connect(kafka_settings() if kafka_settings else settings, may_create=True)
+        await asyncio.to_thread(directory.save_binding)
+        return publisher
+
     async with AsyncExitStack() as stack:
-        stack.enter_context(hosting.exclusive(directory))
+        stack.enter_context(closing(directory))
+        with suppress(hosting.DiskUnavailableError):
+            directory.claim()
         listener = stack.enter_context(hosting.listen(host, port))
-        spool = await stack.enter_async_context(aclosing(Disk(open_spool(settings, directory))))
-        held = await stack.enter_async_context(aclosing(Disk(open_quarantine(settings, directory))))
-        outlet = Outlet(settings, spool)
+        for disk in (spool, quarantine):
+            await stack.enter_async_context(aclosing(disk))
+            await disk.start()
+        outlet = Outlet(connect, spool)
         # Kafka may keep the first attempt waiting, and the ingress is ready without it.
         asyncio.get_running_loop().call_later(_FIRST_TRY_SECONDS, outlet.has_tried.set)
         tasks = await stack.enter_async_context(
-            hosting.running(outlet.run(), _watch(spool, held), _release(settings, directory, apps))
+            hosting.running(outlet.run(), _watch(directory, spool, quarantine), _release(settings, directory, apps))
         )
-        await stack.enter_async_context(serving(Receiver(apps, outlet, spool, held), listener))
+        await stack.enter_async_context(serving(Receiver(apps, outlet, spool, quarantine), listener))
         log.info("Ingress listening", url=f"http://{host}:{port}/webhooks/<app>", apps=sorted(apps))
         hosting.collect_garbage_rarely(20_000)
         await hosting.until(stopping, tasks)
 
 
-async def _watch(*disks: Disk) -> None:
+async def _watch(directory: DataDirectory, *disks: Disk[Any, Any, Any]) -> None:
     while True:
+        await asyncio.to_thread(directory.save_binding)
         for disk in disks:
             await disk.refresh()
         await asyncio.sleep(1)
 
 
-async def _release(settings: Settings, directory: Path, apps: Mapping[str, Credentials]) -> None:
-    """Releases what was on time and verifies now. Secrets change only with a restart, so once is enough."""
+async def _release(settings: Settings, directory: DataDirectory, apps: Mapping[str, Credentials]) -> None:
+    """Releases what failed only on its signature and verifies now. Secrets change only with a restart."""
+    warnings = Sparingly()
 
     def attempt() -> bool:
         with (
-            closing(open_quarantine(settings, directory)) as held,
-            closing(open_spool(settings, directory)) as spool,
+            closing(open_quarantine(settings, directory.claim())) as quarantine,
+            closing(open_spool(settings, directory.claim())) as spool,
         ):
-            outcomes = quarantine.release(held, spool, apps, lambda one: one.note == quarantine.ON_TIME)
+            outcomes = quarantine.release(spool, apps, lambda _, best: best.note == ON_TIME)
         if outcomes["released"]:
             log.info("Released deliveries from the quarantine", released=outcomes["released"])
         return not outcomes["no_room"]
@@ -83,6 +104,6 @@ async def _release(settings: Settings, directory: Path, apps: Mapping[str, Crede
         try:
             if await asyncio.to_thread(attempt):
                 return
-        except (sqlite3.Error, NeedsOperatorError) as error:
-            log.warning("The quarantine could not be released, and will be tried again", error=error)
+        except DISK_ERRORS as error:
+            warnings.warn("The quarantine could not be released, and will be tried again", error=error)
         await asyncio.sleep(5)

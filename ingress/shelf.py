@@ -2,17 +2,18 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from fiscalstream.delivery import Delivery
 from fiscalstream.errors import NeedsOperatorError
+from fiscalstream.hosting import DiskUnavailableError
 from fiscalstream.settings import MIB
 
-FORMAT = 1
 SPOOL, QUARANTINE = "spool.sqlite3", "quarantine.sqlite3"
 _COLUMNS = ", ".join(Delivery._fields)
+# Leaves its transaction open, for the format to be set in it.
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
 PRAGMA journal_mode = WAL;
@@ -25,8 +26,6 @@ END;
 CREATE TRIGGER IF NOT EXISTS removed AFTER DELETE ON held BEGIN
     UPDATE tally SET n = n - 1 WHERE app = old.app AND note = old.note;
 END;
-PRAGMA user_version = {FORMAT};
-COMMIT;
 """
 _PAGE_ROWS, _PAGE_BYTES = 500, 2 * MIB
 
@@ -40,21 +39,32 @@ class Held(NamedTuple):
 class Shelf:
     """A queue in SQLite that several processes may share. Every call blocks, so keep it off the loop."""
 
+    FORMAT = 1
+
     def __init__(self, path: Path, limit_mib: float) -> None:
+        """Raises DiskUnavailableError on a full disk, and NeedsOperatorError for a damaged file or a later format."""
         self.path, self.limit = path, int(limit_mib * MIB)
-        try:
-            self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False, timeout=3)
-            (found,) = self._db.execute("PRAGMA user_version").fetchone()
-            if found == 0:
-                self._db.executescript(_SCHEMA)
-            self._db.executescript(f"PRAGMA synchronous = FULL; PRAGMA journal_size_limit = {8 * MIB}")
-        except sqlite3.Error as error:
-            raise NeedsOperatorError(
-                f"{path} cannot be opened ({error}): free the disk, or move the file away and keep it, "
-                "since it may hold acknowledged deliveries"
-            ) from None
-        if found not in (0, FORMAT):
-            raise NeedsOperatorError(f"{path} has format {found} and this release knows {FORMAT}: upgrade")
+        with ExitStack() as on_failure:
+            try:
+                self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False, timeout=3)
+                on_failure.callback(self._db.close)
+                if (found := self._format()) > self.FORMAT:
+                    raise NeedsOperatorError(f"{path} has format {found} and this release knows {self.FORMAT}: upgrade")
+                if found == 0:
+                    self._create()
+                self._db.executescript(f"PRAGMA synchronous = FULL; PRAGMA journal_size_limit = {8 * MIB}")
+                if self._format() < self.FORMAT:
+                    self._migrate()
+            except sqlite3.OperationalError as error:
+                raise DiskUnavailableError(
+                    f"{path} cannot be opened ({error}): free its disk, and check that this user may write there"
+                ) from None
+            except sqlite3.Error as error:
+                raise NeedsOperatorError(
+                    f"{path} cannot be opened ({error}): move the file away and keep it, "
+                    "since it may hold acknowledged deliveries"
+                ) from None
+            on_failure.pop_all()
 
     def put(self, entries: Sequence[tuple[Delivery, str]]) -> int:
         """Stores deliveries with their notes, in order, while there is room, and says how many.
@@ -107,6 +117,9 @@ class Shelf:
         """How many are held, by app and note."""
         return {(app, note): n for app, note, n in self._db.execute("SELECT * FROM tally WHERE n > 0")}
 
+    def depth(self) -> int:
+        return sum(self.counts().values())
+
     def size(self) -> int:
         query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
         return int(self._db.execute(query).fetchone()[0])
@@ -119,6 +132,18 @@ class Shelf:
 
     def close(self) -> None:
         self._db.close()
+
+    def _format(self) -> int:
+        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+
+    def _create(self) -> None:
+        self._db.executescript(_SCHEMA)
+        with self._db:
+            if self._format() == 0:  # another process may have created and migrated it meanwhile
+                self._db.execute("PRAGMA user_version = 1")
+
+    def _migrate(self) -> None:
+        """Takes a file of an earlier format to FORMAT. A subclass that raises FORMAT does that here."""
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:

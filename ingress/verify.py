@@ -14,7 +14,7 @@ from fiscalstream.vendor import signature
 class Doubt(Enum):
     """Why a request is not taken as authentic. The value tells an operator where to look."""
 
-    TOKEN = "its token is wrong or missing: compare the app's TOKEN with the one registered at TF Fiscal"
+    TOKEN = "its token is wrong or missing: register the URL at TF Fiscal again, with the app's TOKEN"
     SIGNATURE = "its signature is wrong or missing: compare the app's SECRET with its app_secret"
     CLOCK = "its timestamp is over 300 s from now: check this machine's clock"
 
@@ -26,15 +26,11 @@ class Credentials:
         self._secrets = _revealed(app.secret, app.previous_secret)
         self._tokens = _revealed(app.token, app.previous_token) if app.token else []
 
-    @property
-    def has_token(self) -> bool:
-        return bool(self._tokens)
-
     def signed(self, delivery: Delivery) -> bool:
         return signature.is_signed(self._secrets, delivery.timestamp, delivery.body, delivery.signature)
 
     def doubt(self, delivery: Delivery, headers: Mapping[str, str], now: float) -> Doubt | None:
-        if self._tokens and not self._token_matches(headers):
+        if self._tokens and not self.token_matches(headers):
             return Doubt.TOKEN
         if delivery.event_type == signature.VERIFY_EVENT and not delivery.signature:
             return None  # the vendor does not say whether its test delivery is signed
@@ -42,7 +38,8 @@ class Credentials:
             return Doubt.SIGNATURE
         return None if signature.is_fresh(delivery.timestamp, now) else Doubt.CLOCK
 
-    def _token_matches(self, headers: Mapping[str, str]) -> bool:
+    def token_matches(self, headers: Mapping[str, str]) -> bool:
+        """False where the app has no token."""
         given = [headers.get(name, "").encode(errors="surrogateescape") for name in signature.TOKENS]
         return any(hmac.compare_digest(token, candidate) for candidate in given for token in self._tokens)
 

@@ -102,8 +102,8 @@ class Kept(list):
         self.append(delivery)
         return "published"
 
-    async def keep(self, delivery, note):
-        return all(field.encode() is not None for field in delivery[1:])  # as SQLite must
+    async def keep(self, attempt):
+        return "kept" if all(field.encode() is not None for field in attempt.delivery[1:]) else None  # as SQLite must
 
 
 def outcome_of(delivery):

@@ -7,7 +7,7 @@ from fiscalstream.delivery import Delivery
 from fiscalstream.errors import TryAgainError
 from fiscalstream.kafka import records
 from fiscalstream.kafka.connection import KAFKA_TROUBLE
-from fiscalstream.kafka.installation import Installation, prepare
+from fiscalstream.kafka.installation import Installation, administering, describe_existing, find, prepare
 from fiscalstream.kafka.sender import Outgoing, Sender
 from fiscalstream.kafka.topics import Topics
 from fiscalstream.logs import describe
@@ -15,6 +15,12 @@ from fiscalstream.settings import Settings
 from fiscalstream.vendor.routing import key_for
 
 _DEADLINE_SECONDS = 20
+
+
+async def existing_installation(settings: Settings) -> Installation | None:
+    """The installation that `Publisher.connect` would join, or None where it would set one up. Changes nothing."""
+    async with administering(settings) as admin:
+        return await find(settings, await describe_existing(admin, Topics.under(settings.topic_prefix)))
 
 
 class Publisher:

@@ -11,18 +11,20 @@ from fiscalstream_cli.commands.services import DATA, configured
 from fiscalstream_cli.output import Json, print_json, print_table
 
 app = typer.Typer()
-held = typer.Typer(no_args_is_help=True, help="Deliveries with the right token and a wrong signature or time.")
+held = typer.Typer(no_args_is_help=True, help="Deliveries set aside for a wrong token, signature or time.")
 app.add_typer(held, name="quarantine", rich_help_panel="Operate")
 
 _INGRESS = DATA / "ingress"
 IngressDir = Annotated[Path, typer.Option(help="The data directory of an ingress, running or not.")]
 Ids = Annotated[list[int] | None, typer.Argument(help="Ids from `quarantine list`. With none, all.")]
 App = Annotated[str | None, typer.Option("--app", help="Only this app's deliveries.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 
 
 class SpoolAction(StrEnum):
     SHOW = "show"
     DRAIN = "drain"
+    ADOPT = "adopt"
 
 
 @app.command(rich_help_panel="Operate")
@@ -64,16 +66,24 @@ def topics(
 
 @app.command(rich_help_panel="Operate")
 def spool(
-    action: Annotated[SpoolAction, typer.Argument(help="`drain` writes it all to Kafka.")] = SpoolAction.SHOW,
+    action: Annotated[
+        SpoolAction,
+        typer.Argument(
+            help="`drain` writes it all to Kafka. `adopt` gives the directory to the installation set here."
+        ),
+    ] = SpoolAction.SHOW,
+    yes: Yes = False,
     data_dir: IngressDir = _INGRESS,
     as_json: Json = False,
 ) -> None:
     """Show what an ingress holds while Kafka is away, or drain the directory of a retired one."""
-    from fiscalstream_cli.operating.spool import drain, show
+    from fiscalstream_cli.operating.spool import adopt, drain, show
 
     if action is SpoolAction.DRAIN:
         # Like an ingress, it must not take the Kafka of a `fiscalstream dev` for its own.
         uvloop.run(drain(configured(follow_dev=False), data_dir, as_json=as_json))
+    elif action is SpoolAction.ADOPT:
+        uvloop.run(adopt(configured(follow_dev=False), data_dir, is_sure=yes, as_json=as_json))
     else:
         show(configured(), data_dir, as_json=as_json)
 
@@ -98,7 +108,7 @@ def release(ids: Ids = None, app_name: App = None, data_dir: IngressDir = _INGRE
 def discard(
     ids: Ids = None,
     app_name: App = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    yes: Yes = False,
     data_dir: IngressDir = _INGRESS,
     as_json: Json = False,
 ) -> None:

@@ -8,12 +8,13 @@ from typing import Literal, NamedTuple, TypeVar
 from fiscalstream.client.lookups import Client
 from fiscalstream.errors import FiscalstreamError
 from fiscalstream.kafka.connection import probe
+from fiscalstream.kafka.installation import Installation
 from fiscalstream.models import Feed
 from fiscalstream.settings import MIB, PREFIX, Settings
 from fiscalstream_cli.commands.services import configured
 from fiscalstream_cli.operating.scrape import Scrape, scrape
 from fiscalstream_cli.operating.shelves import deliveries
-from fiscalstream_cli.operating.survey import survey
+from fiscalstream_cli.operating.survey import Survey, survey
 
 CHECKS = ("settings", "broker", "topics", "ingress", "answers", "spool", "quarantine", "worker", "lag", "last delivery")
 FAILURES = 3  # in a row, of the ten that TF Fiscal allows; deploy/alerts.yml has the same number
@@ -33,7 +34,7 @@ async def examine(most_lag: int, quiet_hours: float) -> list[Finding]:
         settings = configured()
     except FiscalstreamError as error:
         return _in_order([Finding("settings", "wrong", str(error))])
-    kafka, ingress, worker, feed = await asyncio.gather(
+    (kafka, installation), ingress, worker, feed = await asyncio.gather(
         _kafka(settings),
         _attempt(scrape("ingress", settings.ingress_url, "INGRESS_URL")),
         _attempt(scrape("worker", settings.api_url, "API_URL")),
@@ -43,8 +44,8 @@ async def examine(most_lag: int, quiet_hours: float) -> list[Finding]:
     if isinstance(ingress, str):
         findings.append(Finding("ingress", "wrong", ingress))
     else:
-        findings += _ingress(settings.ingress_url, ingress)
-        apps = set(ingress.by_app("consecutive_failures"))
+        findings += _ingress(settings.ingress_url, ingress, installation)
+        apps = set(ingress.by_app("consecutive_failures")) - {""}
     if isinstance(worker, str):
         findings.append(Finding("worker", "wrong", worker))
     elif worker.not_ready is not None:
@@ -81,46 +82,64 @@ def _settings(settings: Settings) -> Iterator[Finding]:
     for name, app in settings.apps.items():
         if app.token is None:
             cure = f"register one at TF Fiscal and set {PREFIX}APPS__{name.upper()}__TOKEN"
-            yield Finding("settings", "note", f"{name} has no token, and so no quarantine: {cure}")
+            yield Finding(
+                "settings", "note", f"{name} has no token, so a wrong secret would switch its feed off: {cure}"
+            )
 
 
-async def _kafka(settings: Settings) -> list[Finding]:
+async def _kafka(settings: Settings) -> tuple[list[Finding], Installation | None]:
     if failure := await _attempt(probe(settings)):
-        return [Finding("broker", "wrong", failure)]
+        return [Finding("broker", "wrong", failure)], None
     broker = Finding("broker", "ok", f"{settings.kafka_bootstrap} lets us in by {settings.kafka_security_protocol}")
     found = await _attempt(survey(settings))
     if isinstance(found, str):
-        return [broker, Finding("topics", "wrong", found)]
+        return [broker, Finding("topics", "wrong", found)], None
+    return [broker, *_topics(settings, found)], found.installation
+
+
+def _topics(settings: Settings, found: Survey) -> list[Finding]:
     if found.faults:
-        return [broker, *(Finding("topics", "wrong", fault) for fault in found.faults)]
+        return [Finding("topics", "wrong", fault) for fault in found.faults]
     if found.installation is None:
         cure = f"start a worker, or check {PREFIX}TOPIC_PREFIX"
-        return [broker, Finding("topics", "wrong", f"no service has set {settings.topic_prefix} up: {cure}")]
+        return [Finding("topics", "wrong", f"no service has set {settings.topic_prefix} up: {cure}")]
     replicas = min(topic.replicas for topic in found.existing.values())
     shape = f"partitions: {found.partitions}, replicas: {replicas}"
     if replicas < min(3, found.brokers):
-        return [broker, Finding("topics", "note", f"{shape}, on {found.brokers} brokers: add replicas")]
-    return [broker, Finding("topics", "ok", shape)]
+        return [Finding("topics", "note", f"{shape}, on {found.brokers} brokers: add replicas")]
+    return [Finding("topics", "ok", shape)]
 
 
-def _ingress(url: str, ingress: Scrape) -> Iterator[Finding]:
+def _ingress(url: str, ingress: Scrape, installation: Installation | None) -> Iterator[Finding]:
+    target = ingress.labels("target_info")
     if ingress.not_ready is not None:
         yield Finding("ingress", "wrong", f"not ready, {ingress.not_ready}: its log has the cure")
     elif not ingress.value("kafka_connected"):
         yield Finding("ingress", "wrong", "it cannot publish to Kafka, and is spooling: its log has the cure")
+    elif installation and target.get("installation", installation.id) != installation.id:
+        fix = f"compare its {PREFIX}TOPIC_PREFIX and {PREFIX}KAFKA_BOOTSTRAP with those here"
+        yield Finding("ingress", "wrong", f"it publishes to {target['topic']} of another installation: {fix}")
+    elif any(sample.name == "disk_writable" and not sample.value for sample in ingress.samples):
+        yield Finding("ingress", "wrong", "it cannot write to its data directory, so it cannot spool: free that disk")
     else:
         yield Finding("ingress", "ok", f"{url} publishes to Kafka")
 
     for app, failures in ingress.by_app("consecutive_failures").items():
         if failures >= FAILURES:
-            cure = "the ingress's log says why; mend that, then see at TF Fiscal that the webhook is still on"
-            yield Finding("answers", "wrong", f"{app} has had {failures:g} failures in a row, of ten allowed: {cure}")
-        else:
+            if app:
+                cause = f"{app} has had {failures:g} failures in a row, of ten allowed: the ingress's log says why"
+            else:
+                cause = f"{failures:g} deliveries for no known app got 404: check the URL, the proxy and the apps set"
+            yield Finding("answers", "wrong", f"{cause}; fix that, then register the URL with the token again")
+        elif app:
             yield Finding("answers", "ok", f"{app}, failures in a row: {failures:g}")
 
     for name, cure in (
         ("spool", "it drains by itself once Kafka takes them, so keep its disk"),
-        ("quarantine", "check the secret and the clock, then see `fiscalstream quarantine list` on that machine"),
+        (
+            "quarantine",
+            "check the token, the secret and the clock, then see `fiscalstream quarantine list` on that machine",
+        ),
     ):
         if held := int(ingress.value(f"{name}_deliveries")):
             used, limit = (ingress.value(f"{name}_{size}") / MIB for size in ("bytes", "limit_bytes"))

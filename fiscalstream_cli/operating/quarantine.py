@@ -9,11 +9,11 @@ import typer
 
 from fiscalstream.errors import BadRequestError, NeedsOperatorError
 from fiscalstream.settings import PREFIX, Settings
-from fiscalstream_cli.operating.shelves import deliveries, opened
+from fiscalstream_cli.operating.shelves import deliveries, quarantine_in, spool_in
 from fiscalstream_cli.output import print_json, print_table
-from ingress import quarantine
+from ingress.quarantine import LATE, ON_TIME, ON_TIME_WRONG_TOKEN, Quarantine
 from ingress.service import credentials_of
-from ingress.shelf import QUARANTINE, SPOOL, Held, Shelf
+from ingress.shelf import Held, Shelf
 from ingress.verify import Credentials
 
 _TABLE_ROWS = 200
@@ -41,27 +41,27 @@ class Choice(NamedTuple):
 def show(settings: Settings, directory: Path, choice: Choice, *, as_json: bool) -> None:
     """Never a body: it is unverified, and may hold links and addresses."""
     apps = credentials_of(settings) if settings.apps else {}
-    with opened(settings, directory, QUARANTINE) as shelf:
-        entries = (_entry(held, apps) for held in choice.among(shelf))
+    with quarantine_in(settings, directory) as shelf:
+        entries = (_entry(shelf, held, apps) for held in choice.among(shelf))
         if as_json:
             for entry in entries:
                 print_json(entry)
             return
-        rows = [[*facts, _WORDS[timely], _WORDS[signed]] for *facts, timely, signed in _first_rows(entries)]
+        rows = [[*row[:-3], *(_WORDS[answer] for answer in row[-3:])] for row in _first_rows(entries)]
         more = sum(1 for _ in entries)
     if not rows:
         print("The quarantine holds nothing" + (" of that app." if choice.app else "."))
         return
-    print_table(("Id", "Received", "App", "Event type", "Event id", "On time", "Verifies"), rows)
+    print_table(("Id", "Received", "App", "Event type", "Event id", "On time", "Verifies", "Wrong token"), rows)
     if more:
         print(f"And {more:,} more: --json lists them all.")
 
 
 def release(settings: Settings, directory: Path, choice: Choice, *, as_json: bool) -> None:
     """Raises, having released the rest, if any of the chosen has to stay."""
-    with opened(settings, directory, QUARANTINE) as shelf, opened(settings, directory, SPOOL) as spool:
+    with quarantine_in(settings, directory) as shelf, spool_in(settings, directory) as spool:
         ids = {held.id for held in choice.among(shelf)}
-        outcomes = quarantine.release(shelf, spool, credentials_of(settings), lambda held: held.id in ids)
+        outcomes = shelf.release(spool, credentials_of(settings), lambda entry_id, _: entry_id in ids)
     if as_json:
         print_json({name: outcomes[name] for name in ("released", "unverified", "no_room")})
     elif outcomes["released"]:
@@ -85,14 +85,16 @@ def release(settings: Settings, directory: Path, choice: Choice, *, as_json: boo
 def discard(settings: Settings, directory: Path, choice: Choice, *, is_sure: bool, as_json: bool) -> None:
     """Deletes only what the question counted, not what came while it waited."""
     apps = credentials_of(settings) if settings.apps else {}
-    with opened(settings, directory, QUARANTINE) as shelf:
-        verifies = {held.id: _verifies(held, apps) for held in choice.among(shelf)}
-        if verifies and not is_sure:
-            authentic = sum(map(bool, verifies.values()))
+    with quarantine_in(settings, directory) as shelf:
+        repeats, authentic = {}, 0
+        for held in choice.among(shelf):
+            repeats[held.id] = shelf.repeats(held.id)
+            authentic += shelf.best_attempt(held, apps).is_signed
+        if repeats and not is_sure:
             warning = f" ({authentic:,} authentic, which `release` would keep)" if authentic else ""
-            question = f"TF Fiscal will not send these again. Delete {deliveries(len(verifies))}{warning} for good?"
+            question = f"TF Fiscal will not send these again. Delete {deliveries(len(repeats))}{warning} for good?"
             typer.confirm(question, abort=True, err=True)
-        discarded = quarantine.discard(shelf, lambda held: held.id in verifies)
+        discarded = shelf.discard(repeats)
     if as_json:
         print_json({"discarded": discarded})
     else:
@@ -103,11 +105,12 @@ def _first_rows(entries: Iterator[dict[str, Any]]) -> list[list[Any]]:
     return [list(entry.values()) for entry in islice(entries, _TABLE_ROWS)]
 
 
-def _entry(held: Held, apps: Mapping[str, Credentials]) -> dict[str, Any]:
-    facts = {name: getattr(held.delivery, name) for name in ("received_at", "app", "event_type", "event_id")}
-    return {"id": held.id, **facts, "on_time": held.note == quarantine.ON_TIME, "verifies": _verifies(held, apps)}
-
-
-def _verifies(held: Held, apps: Mapping[str, Credentials]) -> bool | None:
-    credentials = apps.get(held.delivery.app)
-    return credentials.signed(held.delivery) if credentials else None
+def _entry(shelf: Quarantine, held: Held, apps: Mapping[str, Credentials]) -> dict[str, Any]:
+    delivery, note, is_signed = shelf.best_attempt(held, apps)
+    return {
+        "id": held.id,
+        **{name: getattr(delivery, name) for name in ("received_at", "app", "event_type", "event_id")},
+        "on_time": note in (ON_TIME, ON_TIME_WRONG_TOKEN),
+        "verifies": is_signed if delivery.app in apps else None,
+        "wrong_token": note not in (ON_TIME, LATE),
+    }

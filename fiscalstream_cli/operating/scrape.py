@@ -19,6 +19,9 @@ class Scrape(NamedTuple):
     def value(self, name: str) -> float:
         return sum(sample.value for sample in self.samples if sample.name == name)
 
+    def labels(self, name: str) -> dict[str, str]:
+        return next((sample.labels for sample in self.samples if sample.name == name), {})
+
     def by_app(self, name: str) -> dict[str, float]:
         return {sample.labels["app"]: sample.value for sample in self.samples if sample.name == name}
 

@@ -2,19 +2,29 @@
 
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.settings import Settings
+from ingress.quarantine import Quarantine
 from ingress.service import open_quarantine, open_spool
 from ingress.shelf import QUARANTINE, SPOOL, Shelf
 
-_OPENERS: dict[str, Callable[[Settings, Path], Shelf]] = {SPOOL: open_spool, QUARANTINE: open_quarantine}
+Queue = TypeVar("Queue", bound=Shelf)
+
+
+def spool_in(settings: Settings, directory: Path) -> AbstractContextManager[Shelf]:
+    return _opened(directory, SPOOL, lambda: open_spool(settings, directory))
+
+
+def quarantine_in(settings: Settings, directory: Path) -> AbstractContextManager[Quarantine]:
+    return _opened(directory, QUARANTINE, lambda: open_quarantine(settings, directory))
 
 
 @contextmanager
-def opened(settings: Settings, directory: Path, name: str) -> Iterator[Shelf]:
+def _opened(directory: Path, name: str, opener: Callable[[], Queue]) -> Iterator[Queue]:
     """Never creates the file: a mistyped directory would then look like one that holds nothing."""
     try:
         (directory / name).stat()
@@ -23,16 +33,12 @@ def opened(settings: Settings, directory: Path, name: str) -> Iterator[Shelf]:
     except OSError as error:
         raise NeedsOperatorError(f"{directory} cannot be read ({error.strerror}): run as the ingress's user") from None
     try:
-        with closing(_OPENERS[name](settings, directory)) as shelf:
+        with closing(opener()) as shelf:
             yield shelf
     except sqlite3.Error as error:
         raise NeedsOperatorError(
             f"{directory} cannot be used ({error}): run as the ingress's user, or free or mend its disk"
         ) from None
-
-
-def depth(shelf: Shelf) -> int:
-    return sum(shelf.counts().values())
 
 
 def deliveries(count: int) -> str:

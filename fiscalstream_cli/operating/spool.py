@@ -1,20 +1,22 @@
-"""Looking into a spool, and draining one that its ingress has left behind."""
+"""Looking into a spool, draining one that its ingress has left behind, and giving one to another installation."""
 
 from collections import Counter
 from contextlib import aclosing
 from pathlib import Path
 
+import typer
+
 from fiscalstream.errors import NeedsOperatorError, TryAgainError
-from fiscalstream.kafka.publisher import Publisher
-from fiscalstream.settings import MIB, PREFIX, Settings
-from fiscalstream_cli.operating.shelves import deliveries, depth, opened
-from fiscalstream_cli.operating.survey import survey
+from fiscalstream.kafka.publisher import existing_installation
+from fiscalstream.settings import MIB, Settings
+from fiscalstream_cli.operating.shelves import deliveries, quarantine_in, spool_in
 from fiscalstream_cli.output import print_json, print_table, progress
-from ingress.shelf import QUARANTINE, SPOOL, Shelf
+from ingress.binding import Binding, Remembered
+from ingress.shelf import QUARANTINE, Shelf
 
 
 def show(settings: Settings, directory: Path, *, as_json: bool) -> None:
-    with opened(settings, directory, SPOOL) as spool:
+    with spool_in(settings, directory) as spool:
         apps: Counter[str] = Counter()
         for (app, _), count in sorted(spool.counts().items()):
             apps[app] += count
@@ -30,12 +32,12 @@ def show(settings: Settings, directory: Path, *, as_json: bool) -> None:
 
 
 async def drain(settings: Settings, directory: Path, *, as_json: bool) -> None:
-    with opened(settings, directory, SPOOL) as spool:
-        drained = await _publish(settings, spool) if depth(spool) else 0
+    with spool_in(settings, directory) as spool:
+        drained = await _publish(settings, Binding(directory), spool) if spool.depth() else 0
     quarantined = 0
     if (directory / QUARANTINE).exists():
-        with opened(settings, directory, QUARANTINE) as quarantine:
-            quarantined = depth(quarantine)
+        with quarantine_in(settings, directory) as quarantine:
+            quarantined = quarantine.depth()
     if as_json:
         print_json({"drained": drained, "quarantined": quarantined})
         return
@@ -47,24 +49,39 @@ async def drain(settings: Settings, directory: Path, *, as_json: bool) -> None:
         )
 
 
-async def _publish(settings: Settings, spool: Shelf) -> int:
-    """A delivery leaves the spool only after Kafka has confirmed it, so a failure repeats some at worst."""
-    found = await survey(settings)
-    if found.installation is None and not found.faults:
-        # Connecting would set one up, and a mistyped prefix would swallow the only copy of these deliveries.
+async def adopt(settings: Settings, directory: Path, *, is_sure: bool, as_json: bool) -> None:
+    """Binds the directory to the installation that the settings name, or lets its ingress set one up there."""
+    with spool_in(settings, directory) as spool:
+        waiting = deliveries(spool.depth())
+    found = await existing_installation(settings)
+    target = Remembered(topic_prefix=settings.topic_prefix, installation=found.id if found else None)
+    if not is_sure:
+        where = f"{target} at {settings.kafka_bootstrap}" + ("" if found else ", which has NO installation yet")
+        typer.confirm(f"Send the spool ({waiting}) and all later deliveries to {where}?", abort=True, err=True)
+    try:
+        Binding(directory).write(target)
+    except OSError as error:
         raise NeedsOperatorError(
-            f"Kafka at {settings.kafka_bootstrap} has no installation under {settings.topic_prefix}: "
-            f"use the ingress's {PREFIX}KAFKA_BOOTSTRAP and {PREFIX}TOPIC_PREFIX, or start a worker first"
-        )
+            f"{directory} cannot be written ({error.strerror}): run as the ingress's user, or free its disk"
+        ) from None
+    if as_json:
+        print_json(target.model_dump(exclude={"format"}))
+    else:
+        print(f"{directory} now belongs to {target}. A running ingress with these settings goes on by itself.")
+
+
+async def _publish(settings: Settings, binding: Binding, spool: Shelf) -> int:
+    """A delivery leaves the spool only after Kafka has confirmed it, so a failure repeats some at worst."""
     drained = 0
-    async with aclosing(await Publisher.connect(settings)) as publisher:
+    async with aclosing(await binding.connect(settings, may_create=False)) as publisher:
+        binding.save()
         with progress() as bar:
-            task = bar.add_task("Draining", total=depth(spool))
+            task = bar.add_task("Draining", total=spool.depth())
             for page in spool.pages():
                 try:
                     await publisher.publish(held.delivery for held in page)
                 except TryAgainError as error:
-                    raise TryAgainError(f"{error}; the spool keeps {deliveries(depth(spool))}: drain again") from None
+                    raise TryAgainError(f"{error}; the spool keeps {deliveries(spool.depth())}: drain again") from None
                 spool.remove(page)
                 drained += len(page)
                 bar.advance(task, len(page))

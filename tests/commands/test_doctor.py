@@ -48,7 +48,7 @@ async def test_a_healthy_installation_passes_with_notes_on_what_could_be_better(
     findings = (await cli(healthy.variables, "doctor", "--json")).values
     assert {finding["check"] for finding in findings if finding["state"] == "ok"} == set(CHECKS)
     notes = [finding["detail"].partition(":")[0] for finding in findings if finding["state"] == "note"]
-    assert notes == ["depot has no token, and so no quarantine", "none yet for depot"]
+    assert notes == ["depot has no token, so a wrong secret would switch its feed off", "none yet for depot"]
     table = await cli(healthy.variables, "doctor")
     assert (table.status, len(table.out.splitlines())) == (0, 1 + len(findings))
 
@@ -100,6 +100,29 @@ async def test_a_run_of_failures_is_wrong_until_a_delivery_ends_it(healthy):
     assert list(wrong) == ["answers"]
     assert wrong["answers"].startswith("shop has had 3 failures in a row")
     await is_well(healthy)
+
+
+async def test_deliveries_to_a_wrong_path_are_wrong_until_one_arrives(healthy):
+    headers = WEBHOOK.headers(SECRET, token=WEBHOOK_TOKEN)
+    for _ in range(3):
+        async with healthy.http.post(f"{healthy.ingress.url}/hooks/loja", data=WEBHOOK.body, headers=headers):
+            pass
+    wrong = await wrongs(healthy.variables)
+    assert await healthy.post(WEBHOOK) == 200
+    assert list(wrong) == ["answers"]
+    assert "register the URL with the token again" in wrong["answers"]
+    await is_well(healthy)
+
+
+async def test_an_ingress_of_another_installation_and_deliveries_of_no_known_app_are_wrong(healthy, stack):
+    ingress = stack.launch("ingress")
+    await stack.ready(ingress)
+    await eventually(lambda: stack.metric(ingress, "fiscalstream_ingress_kafka_connected"))
+    assert [await stack.post(WEBHOOK, ingress, "loja", WEBHOOK.headers("another")) for _ in range(3)] == [404] * 3
+    wrong = await wrongs(healthy.variables | {"INGRESS_URL": ingress.url})
+    assert list(wrong) == ["ingress", "answers"]
+    assert f"{stack.topics.deliveries} of another installation" in wrong["ingress"]
+    assert "3 deliveries for no known app" in wrong["answers"]
 
 
 async def test_a_quarantined_delivery_is_wrong_until_it_is_dealt_with(healthy):

@@ -50,7 +50,8 @@ async def test_the_list_says_which_were_on_time_and_which_verify(run):
     ]
     _, row = (await run("list", "--app", "DEPOT", APPS__SHOP__SECRET=None)).out.splitlines()
     assert (
-        row.split() == f"4 {OTHER_APP.received_at} depot nfce.authorized {OTHER_APP.event_id} no no secret here".split()
+        row.split()
+        == f"4 {OTHER_APP.received_at} depot nfce.authorized {OTHER_APP.event_id} no no secret here no".split()
     )
 
 

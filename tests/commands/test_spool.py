@@ -6,6 +6,7 @@ from fiscalstream.errors import TryAgainError
 from fiscalstream.kafka.publisher import Publisher
 from fiscalstream.settings import Settings
 from ingress import shelf
+from ingress.binding import FILE, Binding, Remembered
 from ingress.service import open_quarantine, open_spool
 from tests.kafka.tools import Administrator, cli, deliveries, installed
 from tests.support.processes import free_port
@@ -84,8 +85,25 @@ async def test_a_mistyped_prefix_does_not_swallow_the_deliveries(spool, stack, t
     assert "TOPIC_PREFIX" in ran.err
 
 
+@pytest.mark.parametrize("memory", ["another prefix", "another installation", "damaged"])
+async def test_a_drain_goes_only_to_the_directory_s_own_installation_until_it_is_adopted(
+    spool, stack, tmp_path, memory
+):
+    found, drain = await installed(stack.settings), ("spool", "drain", "--data-dir", tmp_path)
+    prefix, known = ("other", None) if memory == "another prefix" else (stack.settings.topic_prefix, "other")
+    Binding(tmp_path).write(Remembered(topic_prefix=prefix, installation=known))
+    if memory == "damaged":
+        (tmp_path / FILE).write_text("{")
+    ran = await cli(stack.variables, *drain)
+    assert (ran.status, left_in(spool), await stack.read(stack.topics.deliveries)) == (1, HELD, [])
+    assert "spool adopt" in ran.err
+    ran = await cli(stack.variables, "spool", "adopt", "--data-dir", tmp_path, "--yes", "--json")
+    assert ran.values == [{"topic_prefix": stack.settings.topic_prefix, "installation": found.id}]
+    assert ((await cli(stack.variables, *drain)).status, left_in(spool)) == (0, [])
+
+
 @pytest.mark.parametrize(
-    "command", ["spool", "spool drain", "quarantine list", "quarantine release", "quarantine discard"]
+    "command", ["spool", "spool drain", "spool adopt", "quarantine list", "quarantine release", "quarantine discard"]
 )
 @pytest.mark.parametrize("name", ["mistyped", "."])
 async def test_a_directory_that_is_no_ingress_s_is_an_error_and_stays_as_it_was(tmp_path, command, name):

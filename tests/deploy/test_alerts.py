@@ -86,6 +86,17 @@ CASES = {
         {failures(): "0x9 10 10 stale _ 0x30", last(): "1x11 stale _ 0x15 1800x14"},
         {9: 0, 10: 1, 13: 1, 29: 1, 31: 0, 40: 0},
     ),
+    "failures of no known app count, until the ingress forgets them": (
+        "BreakerAboutToOpen",
+        {ingress("consecutive_failures"): "0 3x5 0x5", failures(): "0x12", last(): "0+60x12"},
+        {0: 0, 2: 1, 9: 0},
+    ),
+    "a disk stays full": ("IngressDiskFailing", {ingress("disk_writable"): "1 0 1 0x4 1"}, {2: 0, 6: 1, 8: 0}),
+    "a topic fault is one alert for all workers, across a restart": (
+        "TopicFaults",
+        {worker("topic_faults", "a"): "0 2 2 stale _ 2 0", worker("topic_faults", "b"): "0 0 2 stale _ 2 0"},
+        {0: 0, 1: 1, 2: 1, 4: 1, 6: 0},
+    ),
     "the last ingress of an installation goes": (
         "NoIngress",
         {

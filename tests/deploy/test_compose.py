@@ -12,8 +12,9 @@ import pytest
 import yaml
 
 from fiscalstream import Client, simulator, subscribe
-from fiscalstream.settings import load_settings
+from fiscalstream.settings import Settings, load_settings
 from fiscalstream_cli.local.java import KAFKA_VERSION, class_path, java
+from tests.kafka.tools import cli
 from tests.support.processes import environment, free_port
 from tests.support.stack import eventually
 from tests.support.terminal import Terminal
@@ -109,10 +110,10 @@ def test_the_images_are_the_tested_kafka_and_a_user_that_is_not_root(services):
 class Container:
     """A service's own words, with every address moved to loopback and its volume to a directory."""
 
-    def __init__(self, service, directory, kafka_ports):
+    def __init__(self, service, directory, port, others):
         directory.mkdir()
-        self.directory, self.port = directory, free_port()
-        moves = kafka_ports | {"8080": self.port, "6066": self.port, "0.0.0.0": "127.0.0.1", "kafka:": "127.0.0.1:"}
+        self.directory, self.port = directory, port
+        moves = others | {"8080": self.port, "6066": self.port, "0.0.0.0": "127.0.0.1", "kafka:": "127.0.0.1:"}
         moves |= dict.fromkeys(mounts(service), directory / "data")
         pattern = re.compile("|".join(map(re.escape, moves)))
 
@@ -145,7 +146,9 @@ class Container:
 async def test_its_commands_settings_and_health_checks_carry_a_day_to_any_worker(services, tmp_path):
     port = free_port()
     kafka_ports = {"19092": free_port(), "9092": port, "9093": port + 1}
-    containers = {name: Container(service, tmp_path / name, kafka_ports) for name, service in services.items()}
+    ports = {name: free_port() for name in services}
+    others = kafka_ports | {"ingress:8080": f"127.0.0.1:{ports['ingress']}"}
+    containers = {name: Container(service, tmp_path / name, ports[name], others) for name, service in services.items()}
     ingress, kafka, workers = containers["ingress"], containers["kafka"], [containers["api"], containers["worker"]]
     day = simulator.day(40)
     with ExitStack() as running:
@@ -170,6 +173,17 @@ async def test_its_commands_settings_and_health_checks_carry_a_day_to_any_worker
                     } == day.outcomes
 
                 await eventually(has_the_day)
+
+        api = containers["api"]
+        inside = {name.removeprefix("FISCALSTREAM_"): value for name, value in api.env.items()}
+        inside.setdefault("API_URL", Settings.model_fields["api_url"].default.replace("6066", str(api.port)))
+
+        async def doctor_passes():
+            ran = await cli(inside, "doctor")
+            assert ran.status == 0, ran.out
+            return True
+
+        await eventually(doctor_passes)
 
         from_the_host = load_settings(kafka_bootstrap=f"127.0.0.1:{port}")
         async with asyncio.timeout(90), aclosing(subscribe(None, settings=from_the_host)) as changes:

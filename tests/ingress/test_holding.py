@@ -6,6 +6,7 @@ import time
 
 from fiscalstream import simulator
 from ingress.batcher import Batcher
+from tests.kafka.tools import cli
 from tests.support import brokers
 from tests.support.processes import free_port
 from tests.support.stack import SECRET, WEBHOOK_TOKEN, eventually
@@ -44,7 +45,7 @@ async def test_a_topic_that_refuses_writes_costs_no_delivery_and_no_restart(stac
 
 
 async def test_a_full_spool_answers_503_and_fails_readiness_and_a_full_quarantine_does_not_touch_it(stack):
-    limits = {"SPOOL_MIB": 0.06, "QUARANTINE_MIB": 0.04, "APPS__SHOP__TOKEN": WEBHOOK_TOKEN}
+    limits = {"SPOOL_MIB": 0.06, "QUARANTINE_MIB": 0.05, "APPS__SHOP__TOKEN": WEBHOOK_TOKEN}
     ingress = stack.launch("ingress", KAFKA_BOOTSTRAP=f"127.0.0.1:{free_port()}", **limits)
     await stack.ready(ingress)
     doubted = [await stack.post(w, ingress, headers=w.headers("wrong", token=WEBHOOK_TOKEN)) for w in WEBHOOKS]
@@ -79,16 +80,35 @@ async def test_a_corrected_secret_releases_what_was_on_time_and_authentic_and_no
     await eventually(two_are_left)
 
 
+async def test_a_signed_delivery_with_a_wrong_token_waits_for_an_operator_also_after_a_restart(stack):
+    ingress = stack.launch("ingress", APPS__SHOP__SECRET="old", APPS__SHOP__TOKEN=WEBHOOK_TOKEN)
+    await stack.ready(ingress)
+    first, second = WEBHOOKS[:2]
+    for age in range(3):
+        assert await stack.post(first, ingress, headers=first.headers("old", now=time.time() - age)) == 202
+    assert await stack.post(second, ingress) == 202
+    ingress.stop()
+    secrets = {"APPS__SHOP__SECRET": SECRET, "APPS__SHOP__PREVIOUS_SECRET": "old"}
+    ingress.env |= {f"FISCALSTREAM_{name}": value for name, value in secrets.items()}
+    ingress.start()
+    await eventually(lambda: "Released deliveries" in ingress.log)
+    await holds_exactly(stack, [second])
+    (entry,) = (await cli(secrets, "quarantine", "list", "--json", "--data-dir", ingress.directory)).values
+    assert (entry["on_time"], entry["verifies"], entry["wrong_token"]) == (True, True, True)
+    assert (await cli(secrets, "quarantine", "release", "--data-dir", ingress.directory)).status == 0
+    await holds_exactly(stack, [first, second])
+
+
 async def test_requests_that_come_during_a_write_share_the_next_and_each_learns_its_own_fate():
     writes = []
 
     async def write(items):
         writes.append(items)
         await asyncio.sleep(0)
-        return 2
+        return [True, True][: len(items)]
 
     batcher = Batcher(write)
     first = batcher.add("a")
     await asyncio.sleep(0)
-    assert await asyncio.gather(first, *map(batcher.add, "bcd")) == [True, True, True, False]
+    assert await asyncio.gather(first, *map(batcher.add, "bcd")) == [True, True, True, None]
     assert writes == [["a"], ["b", "c", "d"]]

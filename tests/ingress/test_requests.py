@@ -3,13 +3,17 @@
 import asyncio
 import gzip
 import time
+import tomllib
+from importlib.metadata import version
 from itertools import count
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from aiokafka.partitioner import DefaultPartitioner
 
 from fiscalstream import limits
-from ingress import server
+from ingress import metrics, server
 from tests.support.build import result, webhook
 from tests.support.stack import SECRET, WEBHOOK_TOKEN, Stack, eventually
 
@@ -57,10 +61,13 @@ ATTEMPTS = {
     "x-token alone": ("my_bank", 200, lambda w: less(bank(w), "token")),
     "another app's secret": ("shop", 401, lambda w: w.headers("bank-secret")),
     "no signature": ("shop", 401, lambda w: less(w.headers(SECRET), SIGNATURE)),
-    "too old": ("shop", 401, lambda w: w.headers(SECRET, now=time.time() - 400)),
-    "too new": ("shop", 401, lambda w: w.headers(SECRET, now=time.time() + 400)),
-    "no token": ("my_bank", 401, lambda w: bank(w, token=None)),
-    "a token with accents": ("my_bank", 401, lambda w: bank(w, token="é")),
+    "too old": ("shop", 202, lambda w: w.headers(SECRET, now=time.time() - 400)),
+    "too new": ("shop", 202, lambda w: w.headers(SECRET, now=time.time() + 400)),
+    "no token": ("my_bank", 202, lambda w: bank(w, token=None)),
+    "a token with accents": ("my_bank", 202, lambda w: bank(w, token="é")),
+    "no token and late": ("my_bank", 202, lambda w: bank(w, token=None, age=400)),
+    "neither token nor secret": ("my_bank", 401, lambda w: bank(w, "wrong", token="wrong")),
+    "late with a wrong secret": ("shop", 401, lambda w: w.headers("wrong", now=time.time() - 400)),
     "the token but a wrong secret": ("my_bank", 202, lambda w: bank(w, "wrong")),
     "the token but late": ("my_bank", 202, lambda w: bank(w, age=400)),
     "an unknown app": ("nobody", 404, lambda w: w.headers(SECRET)),
@@ -159,7 +166,7 @@ async def test_headers_that_never_end_are_hung_up_on(stack):
 
 
 async def test_idle_connections_cannot_keep_a_delivery_out(stack):
-    crowded = stack.launch("ingress", "from ingress import server; server.CONNECTIONS = 20")
+    crowded = stack.launch("ingress", "from ingress import metrics, server; server.CONNECTIONS = 20")
     await stack.ready(crowded)
     idlers = [await asyncio.open_connection("127.0.0.1", crowded.port) for _ in range(40)]
     assert await asyncio.wait_for(idlers[0][0].read(), server.IDLE_SECONDS / 2) == b""
@@ -184,3 +191,41 @@ async def test_refusals_are_counted_by_cause_and_logged_sparingly_with_where_to_
     assert await stack.metric(stack.ingress, failures) == 0
     assert "made.up" not in (await stack.get(stack.ingress, "/metrics"))[1]
     assert not [secret for secret in (SECRET, WEBHOOK_TOKEN, "old-secret") if secret in stack.ingress.log]
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status"),
+    [
+        ("POST", "/hooks/shop", 404),
+        ("POST", "/webhooks/loja", 404),
+        ("POST", "/healthz", 404),
+        ("GET", "/webhooks/my_bank", 405),
+    ],
+)
+async def test_a_delivery_to_a_wrong_url_counts_against_its_own_app(stack, method, path, status):
+    one, failures = fresh(), 'fiscalstream_ingress_consecutive_failures{app="my_bank"}'
+    assert await stack.post(one, app="my_bank", headers=bank(one)) == 200
+    for headers in (bank(one, token=None), bank(one, "wrong"), less(bank(one), EVENT)):
+        async with stack.http.request(method, stack.ingress.url + path, data=one.body, headers=headers) as answer:
+            assert answer.status == status or EVENT not in headers
+    assert await stack.post(fresh()) == 200  # another app's success ends nothing
+    assert await stack.metric(stack.ingress, failures) == 2
+    assert await stack.post(one, app="my_bank", headers=bank(one)) == 200
+    assert await stack.metric(stack.ingress, failures) == 0
+
+
+def test_failures_of_no_known_app_outlast_others_successes_and_end_an_hour_after_the_last(monkeypatch):
+    clock, idle = SimpleNamespace(now=0), SimpleNamespace(depth=0, size=0, limit=1, is_writable=True)
+    monkeypatch.setattr(metrics, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    counts = metrics.Metrics(["shop"], SimpleNamespace(is_connected=False, installation=None), idle, idle)
+    for clock.now in (0, 3000, 6000):
+        counts.answered("", "unknown_app", True)
+        counts.answered("", "unknown_app", False)
+        counts.answered("shop", "published", True)
+    for clock.now, expected in ((9599, 3), (9600, 0)):
+        assert counts.registry.get_sample_value("fiscalstream_ingress_consecutive_failures", {"app": ""}) == expected
+
+
+def test_the_aiohttp_whose_private_attributes_these_tests_cover_is_the_only_one_allowed():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert f"aiohttp=={version('aiohttp')}" in project["dependencies"]

@@ -1,11 +1,18 @@
 import sqlite3
+import zipfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 import zstandard
 
+from fiscalstream.delivery import Delivery
 from fiscalstream.errors import NeedsOperatorError
+from fiscalstream.settings import AppSettings
+from ingress.binding import Binding
+from ingress.quarantine import Attempt, Quarantine
 from ingress.shelf import Shelf
+from ingress.verify import Credentials
 from streams.table import database
 from streams.table.store import Store
 from tests.support.build import delivery, result
@@ -75,3 +82,30 @@ def test_a_spool_of_a_later_format_or_a_damaged_one_is_refused_and_left_alone(tm
         with pytest.raises(NeedsOperatorError, match=said):
             Shelf(path, 1)
         assert path.read_bytes() == content
+
+
+def unpack(sample, directory):
+    with zipfile.ZipFile(Path(__file__).parent / sample) as archive:
+        archive.extractall(directory)
+
+
+def test_a_quarantine_of_format_1_is_migrated_whole_and_knows_its_repeats(tmp_path):
+    unpack("format-1/installation.zip", tmp_path)
+    with closing(sqlite3.connect(path := tmp_path / "ingress" / "quarantine.sqlite3")) as db:
+        ((number, note, *fields),) = db.execute("SELECT * FROM held")
+    for _ in range(2):
+        with closing(Quarantine(path, 1)) as quarantine:
+            assert quarantine.add([Attempt(Delivery(*fields)._replace(timestamp="1"), "late", False)]) == ["kept"]
+            assert quarantine.oldest() == [(number, note, Delivery(*fields))]
+
+
+def test_a_quarantine_of_format_2_and_its_directory_s_installation_open_whole(tmp_path):
+    unpack("ingress-2/directory.zip", tmp_path)
+    apps = {"shop": Credentials(AppSettings(secret="secret"))}
+    with closing(Quarantine(tmp_path / "quarantine.sqlite3", 1)) as quarantine:
+        attempts = [quarantine.best_attempt(entry, apps) for entry in quarantine.oldest()]
+    assert [(one.delivery.body, one.note, one.is_signed) for one in attempts] == [
+        (b"one", "late", True),
+        (b"two", "on_time_wrong_token", True),
+    ]
+    assert str(Binding(tmp_path).read()) == "fiscalstream (installation sample)"
