@@ -1,4 +1,4 @@
-# The full image has a compiler, for a dependency with no wheel for this processor.
+# The full image has a compiler, for Faust, which has no wheel for Linux arm64.
 FROM python:3.13 AS build
 WORKDIR /source
 COPY . .
