@@ -5,7 +5,7 @@
 groups:
   - name: fiscalstream-feed
     rules:
-      # An ingress reports 0 until its first delivery, hence the range. The last line spares a new app.
+      # An ingress reports 0 until its first delivery, hence the range. The last line gives a new app a day.
       - alert: FiscalstreamFeedSilent
         expr: |
           time() - max by (job, app) (max_over_time(fiscalstream_ingress_last_delivery_timestamp_seconds[24h])) > 24 * 3600
@@ -120,7 +120,7 @@ groups:
           severity: critical
         annotations:
           summary: "No worker answers. Deliveries are kept, but no status changes."
-          action: "Start a worker. If it exits, the last line of its log has the cure."
+          action: "Start a worker. If it exits, the last line of its log has the fix."
 
       # The time is 0 until a worker has reached Kafka, and moves on while it has nothing to do.
       - alert: FiscalstreamWorkerStuck
@@ -140,7 +140,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.instance }} has restarted three times in half an hour."
-          action: "Look in its log for `The worker stops`, which names the cause and the cure."
+          action: "Look in its log for `The worker stops`, which names the cause and the fix."
 
       - alert: FiscalstreamWorkerNotServing
         expr: last_over_time(fiscalstream_worker_serving[5m]) == 0

@@ -21,7 +21,7 @@ class DiskUnavailableError(NeedsOperatorError):
 
 @contextmanager
 def exclusive(directory: Path) -> Iterator[None]:
-    """Creates a private directory and holds it against other processes. The lock dies with this one."""
+    """Creates a private directory and locks it. The lock is released when this process ends, even by a kill."""
     lock = FileLock(directory / "lock", thread_local=False)
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -88,6 +88,6 @@ async def until(stopping: asyncio.Event, tasks: list["asyncio.Task[None]"]) -> N
 
 
 def collect_garbage_rarely(after_objects: int) -> None:
-    """Call once started. By default the collector keeps walking whatever is in flight, which then dies unaided."""
+    """Call after start-up. By default the collector keeps scanning objects that reference counting frees anyway."""
     gc.freeze()
     gc.set_threshold(after_objects)

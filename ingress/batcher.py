@@ -1,4 +1,4 @@
-"""Many requests, one write."""
+"""Batching the writes of concurrent requests."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence

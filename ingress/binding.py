@@ -10,7 +10,7 @@ from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka.publisher import Publisher, existing_installation
 from fiscalstream.logs import Sparingly
 from fiscalstream.settings import PREFIX, Settings
-from ingress.shelf import SPOOL
+from ingress.disk_queue import SPOOL
 
 FILE = "installation.json"
 

@@ -1,4 +1,4 @@
-"""The ingress's metrics. Labels come from the settings and from fixed lists, never from a request."""
+"""The ingress's metrics. No label takes its value from a request."""
 
 import time
 from collections import Counter
@@ -10,8 +10,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from fiscalstream.vendor.catalogue import EVENT_TYPES
-from ingress.disk import Disk
-from ingress.outlet import Outlet
+from ingress.async_queue import AsyncDiskQueue
+from ingress.sink import Sink
 
 # What can become of a request, and its answer.
 OUTCOMES = {
@@ -41,9 +41,13 @@ class Metrics(Collector):
     """Counts in plain dictionaries, which cost a request a fraction of what a labelled Counter does."""
 
     def __init__(
-        self, apps: Iterable[str], outlet: Outlet, spool: Disk[Any, Any, Any], quarantine: Disk[Any, Any, Any]
+        self,
+        apps: Iterable[str],
+        sink: Sink,
+        spool: AsyncDiskQueue[Any, Any, Any],
+        quarantine: AsyncDiskQueue[Any, Any, Any],
     ) -> None:
-        self._outlet, self._spool, self._quarantine = outlet, spool, quarantine
+        self._sink, self._spool, self._quarantine = sink, spool, quarantine
         self._last = dict.fromkeys(apps, 0.0)
         self._failures = dict.fromkeys([*self._last, ""], 0)
         self._unknown_app_until = 0.0
@@ -96,9 +100,9 @@ class Metrics(Collector):
             for app, value in by_app.items():
                 gauge.add_metric([app], value)
             yield gauge
-        connected = float(self._outlet.is_connected)
+        connected = float(self._sink.is_connected)
         yield GaugeMetricFamily("fiscalstream_ingress_kafka_connected", "1 unless spooling.", connected)
-        target = self._outlet.installation
+        target = self._sink.installation
         info = GaugeMetricFamily(
             "fiscalstream_ingress_target_info", "Where it publishes.", labels=["installation", "topic"]
         )
@@ -106,8 +110,8 @@ class Metrics(Collector):
         yield info
         writable = float(self._spool.is_writable and self._quarantine.is_writable)
         yield GaugeMetricFamily("fiscalstream_ingress_disk_writable", "0 while its disk refuses writes.", writable)
-        for name, disk in (("spool", self._spool), ("quarantine", self._quarantine)):
+        for name, queue in (("spool", self._spool), ("quarantine", self._quarantine)):
             prefix = f"fiscalstream_ingress_{name}"
-            yield GaugeMetricFamily(f"{prefix}_deliveries", f"Deliveries in the {name}.", disk.depth)
-            yield GaugeMetricFamily(f"{prefix}_bytes", f"Disk that the {name} takes.", disk.size)
-            yield GaugeMetricFamily(f"{prefix}_limit_bytes", f"Disk that the {name} may take.", disk.limit)
+            yield GaugeMetricFamily(f"{prefix}_deliveries", f"Deliveries in the {name}.", queue.depth)
+            yield GaugeMetricFamily(f"{prefix}_bytes", f"Disk that the {name} takes.", queue.size)
+            yield GaugeMetricFamily(f"{prefix}_limit_bytes", f"Disk that the {name} may take.", queue.limit)

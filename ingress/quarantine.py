@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import orjson
 
 from fiscalstream.delivery import Delivery
-from ingress.shelf import Held, Shelf
+from ingress.disk_queue import DiskQueue, Entry
 from ingress.verify import Credentials
 
 # What was found on receipt and cannot be checked later, from best to worst. These strings are stored.
@@ -54,7 +54,7 @@ def note_for(*, is_on_time: bool, has_wrong_token: bool) -> str:
     return ON_TIME if is_on_time else LATE
 
 
-class Quarantine(Shelf):
+class Quarantine(DiskQueue):
     FORMAT = 2
 
     def add(self, attempts: Sequence[Attempt]) -> list[Outcome | None]:
@@ -62,23 +62,23 @@ class Quarantine(Shelf):
         with self._transaction():
             return [self._add(attempt) for attempt in attempts]
 
-    def best_attempt(self, held: Held, apps: Mapping[str, Credentials]) -> Attempt:
+    def best_attempt(self, entry: Entry, apps: Mapping[str, Credentials]) -> Attempt:
         """Of an entry's attempts that a configured secret verifies, that with the best note. With none, the first."""
-        if credentials := apps.get(held.delivery.app):
+        if credentials := apps.get(entry.delivery.app):
             query = f"SELECT note, {', '.join(_REPEAT_FIELDS)} FROM repeats WHERE entry = ?"
-            attempts = [(held.delivery, held.note)]
-            for note, *values in self._db.execute(query, (held.id,)).fetchall():
-                attempts.append((held.delivery._replace(**dict(zip(_REPEAT_FIELDS, values, strict=True))), note))
+            attempts = [(entry.delivery, entry.note)]
+            for note, *values in self._db.execute(query, (entry.id,)).fetchall():
+                attempts.append((entry.delivery._replace(**dict(zip(_REPEAT_FIELDS, values, strict=True))), note))
             for delivery, note in sorted(attempts, key=lambda attempt: NOTES.index(attempt[1])):
                 if credentials.signed(delivery):
                     return Attempt(delivery, note, True)
-        return Attempt(held.delivery, held.note, False)
+        return Attempt(entry.delivery, entry.note, False)
 
     def repeats(self, entry_id: int) -> int:
         return int(self._db.execute("SELECT count(*) FROM repeats WHERE entry = ?", (entry_id,)).fetchone()[0])
 
     def release(
-        self, spool: Shelf, apps: Mapping[str, Credentials], chosen: Callable[[int, Attempt], bool]
+        self, spool: DiskQueue, apps: Mapping[str, Credentials], chosen: Callable[[int, Attempt], bool]
     ) -> Counter[str]:
         """Moves to the spool each entry that a configured secret verifies, if `chosen` by its id and best attempt.
 
@@ -87,9 +87,9 @@ class Quarantine(Shelf):
         """
         outcomes: Counter[str] = Counter()
         for page in self.pages():
-            wanted = [(held, best) for held in page if chosen(held.id, best := self.best_attempt(held, apps))]
-            verified = [held._replace(delivery=best.delivery) for held, best in wanted if best.is_signed]
-            stored = spool.put([(held.delivery, "") for held in verified]) if verified else 0
+            wanted = [(entry, best) for entry in page if chosen(entry.id, best := self.best_attempt(entry, apps))]
+            verified = [entry._replace(delivery=best.delivery) for entry, best in wanted if best.is_signed]
+            stored = spool.put([(entry.delivery, "") for entry in verified]) if verified else 0
             if stored:
                 self.remove(verified[:stored])
             outcomes.update(released=stored, unverified=len(wanted) - len(verified), no_room=len(verified) - stored)
@@ -100,7 +100,7 @@ class Quarantine(Shelf):
         discarded = 0
         for page in self.pages():
             with self._transaction():
-                ids = [(held.id,) for held in page if repeats_by_id.get(held.id) == self.repeats(held.id)]
+                ids = [(entry.id,) for entry in page if repeats_by_id.get(entry.id) == self.repeats(entry.id)]
                 self._db.executemany("DELETE FROM held WHERE id = ?", ids)
             discarded += len(ids)
         return discarded

@@ -13,11 +13,11 @@ from fiscalstream.logs import Sparingly
 from fiscalstream.times import from_millis
 from fiscalstream.vendor import signature
 from ingress import server
-from ingress.disk import Disk
+from ingress.async_queue import AsyncDiskQueue
 from ingress.metrics import OUTCOMES, Metrics
-from ingress.outlet import Outlet, Spool
 from ingress.quarantine import Attempt, Outcome, Quarantine, note_for
-from ingress.verify import Credentials, Doubt
+from ingress.sink import Sink, Spool
+from ingress.verify import AuthFailure, Credentials
 
 _WEBHOOKS = "/webhooks/"
 _KEPT = (signature.EVENT, signature.EVENT_ID, signature.DELIVERY_ID, signature.TIMESTAMP, signature.SIGNATURE)
@@ -35,14 +35,14 @@ class Receiver:
     def __init__(
         self,
         apps: Mapping[str, Credentials],
-        outlet: Outlet,
+        sink: Sink,
         spool: Spool,
-        quarantine: Disk[Quarantine, Attempt, Outcome],
+        quarantine: AsyncDiskQueue[Quarantine, Attempt, Outcome],
     ) -> None:
-        self._apps, self._outlet, self._spool, self._quarantine = apps, outlet, spool, quarantine
-        self._metrics = Metrics(apps, outlet, spool, quarantine)
+        self._apps, self._sink, self._spool, self._quarantine = apps, sink, spool, quarantine
+        self._metrics = Metrics(apps, sink, spool, quarantine)
         self._log = Sparingly()
-        # Apart, so that strangers who send slowly cannot take the room of verified deliveries.
+        # Two budgets, so that slow unauthenticated uploads cannot use up that of verified deliveries.
         self._bytes_arriving = self._bytes_storing = 0
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -50,7 +50,7 @@ class Receiver:
         app = path[len(_WEBHOOKS) :].removesuffix("/").lower()
         if not path.startswith(_WEBHOOKS):
             if not names_an_event:  # a 200 from /healthz would acknowledge a delivery that nobody stored
-                return self._about_itself(path)
+                return self._probe_or_metrics(path)
             app, outcome = await self._sender(request), "wrong_path"
         elif app not in self._apps:
             app, outcome = await self._sender(request), "unknown_app"
@@ -87,38 +87,44 @@ class Receiver:
         received_at = from_millis(int(now * 1000))
         delivery = Delivery(body, app, event, event_id, delivery_id, timestamp, signed, "webhook", received_at)
 
-        doubt = credentials.doubt(delivery, headers, now)
+        failure = credentials.auth_failure(delivery, headers, now)
         is_test = event == signature.VERIFY_EVENT
-        is_signed = doubt is None or credentials.signed(delivery)
-        if doubt and (is_test or not (is_signed or credentials.token_matches(headers))):
-            self._log.warn(f"Refused a delivery: {doubt.value}", app=app)
-            return f"refused_{doubt.name.lower()}"
+        is_signed = failure is None or credentials.signed(delivery)
+        if failure and (is_test or not (is_signed or credentials.token_matches(headers))):
+            self._log.warn(f"Refused a delivery: {failure.value}", app=app)
+            return f"refused_{failure.name.lower()}"
         if is_test:
             return "verify"
         if self._bytes_storing > server.BODY_BYTES_IN_FLIGHT:
             return "overloaded"
         self._bytes_storing += len(body)
         try:
-            outcome = await (self._hold(delivery, doubt, now, is_signed) if doubt else self._outlet.store(delivery))
+            outcome = await (
+                self._put_in_quarantine(delivery, failure, now, is_signed) if failure else self._sink.store(delivery)
+            )
         finally:
             self._bytes_storing -= len(body)
-        if outcome and not doubt:
+        if outcome and not failure:
             self._metrics.stored(app, event, now)
         return outcome or "not_stored"
 
-    async def _hold(self, delivery: Delivery, doubt: Doubt, now: float, is_signed: bool) -> str | None:
-        note = note_for(is_on_time=signature.is_fresh(delivery.timestamp, now), has_wrong_token=doubt is Doubt.TOKEN)
-        outcome = await self._quarantine.keep(Attempt(delivery, note, is_signed))
+    async def _put_in_quarantine(
+        self, delivery: Delivery, failure: AuthFailure, now: float, is_signed: bool
+    ) -> str | None:
+        note = note_for(
+            is_on_time=signature.is_fresh(delivery.timestamp, now), has_wrong_token=failure is AuthFailure.TOKEN
+        )
+        outcome = await self._quarantine.put(Attempt(delivery, note, is_signed))
         if outcome is None:
             return None
         if outcome == "replayed":
             self._log.warn("Refused a delivery: its signature keeps coming under other event headers", app=delivery.app)
             return "refused_replay"
-        self._log.warn(f"Quarantined a delivery: {doubt.value}", app=delivery.app)
-        return f"quarantined_{doubt.name.lower()}"
+        self._log.warn(f"Quarantined a delivery: {failure.value}", app=delivery.app)
+        return f"quarantined_{failure.name.lower()}"
 
     async def _body(self, request: web.BaseRequest) -> bytes | str:
-        """The whole body, or the outcome of a request without one."""
+        """The whole body, or the request's outcome if the body is too large or too slow."""
         content = request.content
         if content.is_eof():  # nearly always, and then no timer is needed
             whole = content.read_nowait()
@@ -144,13 +150,13 @@ class Receiver:
             self._bytes_arriving -= len(body)
         return bytes(body)
 
-    def _about_itself(self, path: str) -> web.Response:
+    def _probe_or_metrics(self, path: str) -> web.Response:
         if path == "/healthz":
             return web.Response(text="alive\n")
         if path == "/readyz":
-            if not (self._outlet.is_connected or self._spool.has_room):
+            if not (self._sink.is_connected or self._spool.has_room):
                 return web.Response(status=503, text="Kafka is away, and the spool is full or cannot be written\n")
-            if not self._outlet.has_tried.is_set():
+            if not self._sink.has_tried.is_set():
                 return web.Response(status=503, text="starting\n")
             return web.Response(text="ready\n")
         if path == "/metrics":
@@ -160,6 +166,6 @@ class Receiver:
 
 
 def _header(headers: Mapping[str, str], name: str) -> str:
-    """A header as text that can be stored. Bytes that are not UTF-8 are spelled out, so ids stay apart."""
+    """A header as text that can be stored. Bytes that are not UTF-8 are escaped, so different ids stay different."""
     value = headers.get(name, "")
     return value if value.isascii() else value.encode(errors="backslashreplace").decode()

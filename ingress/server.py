@@ -19,7 +19,7 @@ Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
 class _Connection(web.RequestHandler):
-    """aiohttp bounds each header and their number, but the product of those is half a megabyte."""
+    """Limits the headers' total size. aiohttp limits only each one and their number, which allows half a megabyte."""
 
     _head_bytes = 0
 
@@ -32,7 +32,7 @@ class _Connection(web.RequestHandler):
 
 
 class _Server(web.Server):
-    """At the limit it closes the connection that has waited longest, so idlers cannot keep TF Fiscal out."""
+    """At the limit it closes the connection that has waited longest, so idle ones cannot keep TF Fiscal out."""
 
     def __init__(self, handler: Handler) -> None:
         super().__init__(

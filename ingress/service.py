@@ -11,13 +11,13 @@ from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka.publisher import Publisher
 from fiscalstream.logs import Sparingly, log
 from fiscalstream.settings import PREFIX, Settings
+from ingress.async_queue import DISK_ERRORS, AsyncDiskQueue
 from ingress.directory import DataDirectory
-from ingress.disk import DISK_ERRORS, Disk
-from ingress.outlet import Outlet, write_to_spool
+from ingress.disk_queue import QUARANTINE, SPOOL, DiskQueue
 from ingress.quarantine import ON_TIME, Quarantine
 from ingress.receiver import Receiver
 from ingress.server import serving
-from ingress.shelf import QUARANTINE, SPOOL, Shelf
+from ingress.sink import Sink, write_to_spool
 from ingress.verify import Credentials
 
 _FIRST_TRY_SECONDS = 3
@@ -31,8 +31,8 @@ def credentials_of(settings: Settings) -> dict[str, Credentials]:
     return {name: Credentials(app) for name, app in settings.apps.items()}
 
 
-def open_spool(settings: Settings, directory: Path) -> Shelf:
-    return Shelf(directory / SPOOL, settings.spool_mib)
+def open_spool(settings: Settings, directory: Path) -> DiskQueue:
+    return DiskQueue(directory / SPOOL, settings.spool_mib)
 
 
 def open_quarantine(settings: Settings, directory: Path) -> Quarantine:
@@ -48,8 +48,8 @@ async def serve(
     """
     apps, stopping = credentials_of(settings), hosting.stop_signal()
     directory = DataDirectory(settings, path)
-    spool = Disk("spool", settings.spool_mib, lambda: open_spool(settings, directory.claim()), write_to_spool)
-    quarantine = Disk(
+    spool = AsyncDiskQueue("spool", settings.spool_mib, lambda: open_spool(settings, directory.claim()), write_to_spool)
+    quarantine = AsyncDiskQueue(
         "quarantine", settings.quarantine_mib, lambda: open_quarantine(settings, directory.claim()), Quarantine.add
     )
 
@@ -63,26 +63,26 @@ async def serve(
         with suppress(hosting.DiskUnavailableError):
             directory.claim()
         listener = stack.enter_context(hosting.listen(host, port))
-        for disk in (spool, quarantine):
-            await stack.enter_async_context(aclosing(disk))
-            await disk.start()
-        outlet = Outlet(connect, spool)
+        for queue in (spool, quarantine):
+            await stack.enter_async_context(aclosing(queue))
+            await queue.start()
+        sink = Sink(connect, spool)
         # Kafka may keep the first attempt waiting, and the ingress is ready without it.
-        asyncio.get_running_loop().call_later(_FIRST_TRY_SECONDS, outlet.has_tried.set)
+        asyncio.get_running_loop().call_later(_FIRST_TRY_SECONDS, sink.has_tried.set)
         tasks = await stack.enter_async_context(
-            hosting.running(outlet.run(), _watch(directory, spool, quarantine), _release(settings, directory, apps))
+            hosting.running(sink.run(), _watch(directory, spool, quarantine), _release(settings, directory, apps))
         )
-        await stack.enter_async_context(serving(Receiver(apps, outlet, spool, quarantine), listener))
+        await stack.enter_async_context(serving(Receiver(apps, sink, spool, quarantine), listener))
         log.info("Ingress listening", url=f"http://{host}:{port}/webhooks/<app>", apps=sorted(apps))
         hosting.collect_garbage_rarely(20_000)
         await hosting.until(stopping, tasks)
 
 
-async def _watch(directory: DataDirectory, *disks: Disk[Any, Any, Any]) -> None:
+async def _watch(directory: DataDirectory, *queues: AsyncDiskQueue[Any, Any, Any]) -> None:
     while True:
         await asyncio.to_thread(directory.save_binding)
-        for disk in disks:
-            await disk.refresh()
+        for queue in queues:
+            await queue.refresh()
         await asyncio.sleep(1)
 
 

@@ -11,7 +11,7 @@ from fiscalstream.settings import AppSettings
 from fiscalstream.vendor import signature
 
 
-class Doubt(Enum):
+class AuthFailure(Enum):
     """Why a request is not taken as authentic. The value tells an operator where to look."""
 
     TOKEN = "its token is wrong or missing: register the URL at TF Fiscal again, with the app's TOKEN"
@@ -29,14 +29,14 @@ class Credentials:
     def signed(self, delivery: Delivery) -> bool:
         return signature.is_signed(self._secrets, delivery.timestamp, delivery.body, delivery.signature)
 
-    def doubt(self, delivery: Delivery, headers: Mapping[str, str], now: float) -> Doubt | None:
+    def auth_failure(self, delivery: Delivery, headers: Mapping[str, str], now: float) -> AuthFailure | None:
         if self._tokens and not self.token_matches(headers):
-            return Doubt.TOKEN
+            return AuthFailure.TOKEN
         if delivery.event_type == signature.VERIFY_EVENT and not delivery.signature:
             return None  # the vendor does not say whether its test delivery is signed
         if not self.signed(delivery):
-            return Doubt.SIGNATURE
-        return None if signature.is_fresh(delivery.timestamp, now) else Doubt.CLOCK
+            return AuthFailure.SIGNATURE
+        return None if signature.is_fresh(delivery.timestamp, now) else AuthFailure.CLOCK
 
     def token_matches(self, headers: Mapping[str, str]) -> bool:
         """False where the app has no token."""

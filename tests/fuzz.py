@@ -102,7 +102,7 @@ class Kept(list):
         self.append(delivery)
         return "published"
 
-    async def keep(self, attempt):
+    async def put(self, attempt):
         return "kept" if all(field.encode() is not None for field in attempt.delivery[1:]) else None  # as SQLite must
 
 

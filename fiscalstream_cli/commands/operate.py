@@ -11,8 +11,8 @@ from fiscalstream_cli.commands.services import DATA, configured
 from fiscalstream_cli.output import Json, print_json, print_table
 
 app = typer.Typer()
-held = typer.Typer(no_args_is_help=True, help="Deliveries set aside for a wrong token, signature or time.")
-app.add_typer(held, name="quarantine", rich_help_panel="Operate")
+quarantine_app = typer.Typer(no_args_is_help=True, help="Deliveries set aside for a wrong token, signature or time.")
+app.add_typer(quarantine_app, name="quarantine", rich_help_panel="Operate")
 
 _INGRESS = DATA / "ingress"
 IngressDir = Annotated[Path, typer.Option(help="The data directory of an ingress, running or not.")]
@@ -33,7 +33,7 @@ def doctor(
     quiet_hours: Annotated[float, typer.Option(min=0, help="The longest that an app may go without an event.")] = 24,
     as_json: Json = False,
 ) -> None:
-    """Check the settings, Kafka, the services and the feed, and name the cure for what is wrong."""
+    """Check the settings, Kafka, the services and the feed, and name the fix for what is wrong."""
     from fiscalstream_cli.operating.doctor import examine
 
     findings = uvloop.run(examine(max_lag, quiet_hours))
@@ -88,15 +88,15 @@ def spool(
         show(configured(), data_dir, as_json=as_json)
 
 
-@held.command("list")
-def list_held(app_name: App = None, data_dir: IngressDir = _INGRESS, as_json: Json = False) -> None:
+@quarantine_app.command("list")
+def list_quarantined(app_name: App = None, data_dir: IngressDir = _INGRESS, as_json: Json = False) -> None:
     """List them, oldest first, with whether a configured secret verifies each."""
     from fiscalstream_cli.operating import quarantine
 
     quarantine.show(configured(), data_dir, quarantine.Choice((), app_name), as_json=as_json)
 
 
-@held.command()
+@quarantine_app.command()
 def release(ids: Ids = None, app_name: App = None, data_dir: IngressDir = _INGRESS, as_json: Json = False) -> None:
     """Move those that a configured secret verifies to the spool, and so to Kafka."""
     from fiscalstream_cli.operating import quarantine
@@ -104,7 +104,7 @@ def release(ids: Ids = None, app_name: App = None, data_dir: IngressDir = _INGRE
     quarantine.release(configured(), data_dir, quarantine.Choice(ids or (), app_name), as_json=as_json)
 
 
-@held.command()
+@quarantine_app.command()
 def discard(
     ids: Ids = None,
     app_name: App = None,

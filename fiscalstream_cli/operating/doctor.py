@@ -12,8 +12,8 @@ from fiscalstream.kafka.installation import Installation
 from fiscalstream.models import Feed
 from fiscalstream.settings import MIB, PREFIX, Settings
 from fiscalstream_cli.commands.services import configured
+from fiscalstream_cli.operating.queues import deliveries
 from fiscalstream_cli.operating.scrape import Scrape, scrape
-from fiscalstream_cli.operating.shelves import deliveries
 from fiscalstream_cli.operating.survey import Survey, survey
 
 CHECKS = ("settings", "broker", "topics", "ingress", "answers", "spool", "quarantine", "worker", "lag", "last delivery")
@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 class Finding(NamedTuple):
     check: str
     state: Literal["ok", "note", "wrong", "skipped"]
-    detail: str  # of what is wrong, the cause and then the cure
+    detail: str  # for a fault: the cause, then the fix
 
 
 async def examine(most_lag: int, quiet_hours: float) -> list[Finding]:
@@ -81,9 +81,9 @@ def _settings(settings: Settings) -> Iterator[Finding]:
     yield Finding("settings", "ok", f"prefix {settings.topic_prefix}, apps here: {', '.join(settings.apps) or 'none'}")
     for name, app in settings.apps.items():
         if app.token is None:
-            cure = f"register one at TF Fiscal and set {PREFIX}APPS__{name.upper()}__TOKEN"
+            fix = f"register one at TF Fiscal and set {PREFIX}APPS__{name.upper()}__TOKEN"
             yield Finding(
-                "settings", "note", f"{name} has no token, so a wrong secret would switch its feed off: {cure}"
+                "settings", "note", f"{name} has no token, so a wrong secret would switch its feed off: {fix}"
             )
 
 
@@ -101,8 +101,8 @@ def _topics(settings: Settings, found: Survey) -> list[Finding]:
     if found.faults:
         return [Finding("topics", "wrong", fault) for fault in found.faults]
     if found.installation is None:
-        cure = f"start a worker, or check {PREFIX}TOPIC_PREFIX"
-        return [Finding("topics", "wrong", f"no service has set {settings.topic_prefix} up: {cure}")]
+        fix = f"start a worker, or check {PREFIX}TOPIC_PREFIX"
+        return [Finding("topics", "wrong", f"no service has set {settings.topic_prefix} up: {fix}")]
     replicas = min(topic.replicas for topic in found.existing.values())
     shape = f"partitions: {found.partitions}, replicas: {replicas}"
     if replicas < min(3, found.brokers):
@@ -113,9 +113,9 @@ def _topics(settings: Settings, found: Survey) -> list[Finding]:
 def _ingress(url: str, ingress: Scrape, installation: Installation | None) -> Iterator[Finding]:
     target = ingress.labels("target_info")
     if ingress.not_ready is not None:
-        yield Finding("ingress", "wrong", f"not ready, {ingress.not_ready}: its log has the cure")
+        yield Finding("ingress", "wrong", f"not ready, {ingress.not_ready}: its log has the fix")
     elif not ingress.value("kafka_connected"):
-        yield Finding("ingress", "wrong", "it cannot publish to Kafka, and is spooling: its log has the cure")
+        yield Finding("ingress", "wrong", "it cannot publish to Kafka, and is spooling: its log has the fix")
     elif installation and target.get("installation", installation.id) != installation.id:
         fix = f"compare its {PREFIX}TOPIC_PREFIX and {PREFIX}KAFKA_BOOTSTRAP with those here"
         yield Finding("ingress", "wrong", f"it publishes to {target['topic']} of another installation: {fix}")
@@ -134,16 +134,16 @@ def _ingress(url: str, ingress: Scrape, installation: Installation | None) -> It
         elif app:
             yield Finding("answers", "ok", f"{app}, failures in a row: {failures:g}")
 
-    for name, cure in (
+    for name, fix in (
         ("spool", "it drains by itself once Kafka takes them, so keep its disk"),
         (
             "quarantine",
             "check the token, the secret and the clock, then see `fiscalstream quarantine list` on that machine",
         ),
     ):
-        if held := int(ingress.value(f"{name}_deliveries")):
+        if count := int(ingress.value(f"{name}_deliveries")):
             used, limit = (ingress.value(f"{name}_{size}") / MIB for size in ("bytes", "limit_bytes"))
-            yield Finding(name, "wrong", f"holds {deliveries(held)}, in {used:.1f} of {limit:g} MiB: {cure}")
+            yield Finding(name, "wrong", f"holds {deliveries(count)}, in {used:.1f} of {limit:g} MiB: {fix}")
         else:
             yield Finding(name, "ok", "empty")
 
@@ -158,7 +158,7 @@ def _backlog(feed: Feed, most_lag: int) -> Iterator[Finding]:
 
 
 def _silence(feed: Feed, apps: Iterable[str], quiet_hours: float) -> Iterator[Finding]:
-    """From the workers, since an ingress forgets at a restart and knows nothing of the others."""
+    """Asks the workers: an ingress knows only its own deliveries, and only since its last start."""
     last = {event.app: event.received_at for event in sorted(feed.last_events, key=lambda event: event.received_at)}
     if not (apps := sorted(apps or last)):
         yield Finding("last delivery", "note", "none yet: register the ingress's URL at TF Fiscal")

@@ -1,4 +1,4 @@
-"""What a service says of itself, by /readyz and /metrics."""
+"""Reading a service's /readyz and /metrics."""
 
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class Scrape(NamedTuple):
 
 async def scrape(service: str, url: str, setting: str) -> Scrape:
     """Raises where nothing answers at `url`, or something other than that service."""
-    prefix, cure = f"fiscalstream_{service}_", f"check {PREFIX}{setting}"
+    prefix, fix = f"fiscalstream_{service}_", f"check {PREFIX}{setting}"
     try:
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_SECONDS)) as http:
             async with http.get(url.rstrip("/") + "/readyz", allow_redirects=False) as answer:
@@ -36,12 +36,12 @@ async def scrape(service: str, url: str, setting: str) -> Scrape:
             async with http.get(url.rstrip("/") + "/metrics", allow_redirects=False) as answer:
                 families = list(text_string_to_metric_families(await answer.text()))
     except aiohttp.ClientSSLError:
-        raise NeedsOperatorError(f"{url} has no certificate that we can trust: {cure}") from None
+        raise NeedsOperatorError(f"{url} has no certificate that we can trust: {fix}") from None
     except (aiohttp.ClientError, TimeoutError):
-        raise TryAgainError(f"no {service} answers at {url}: start one, or {cure}") from None
+        raise TryAgainError(f"no {service} answers at {url}: start one, or {fix}") from None
     except ValueError:  # no text, or no metrics
         families = []
     samples = [sample for family in families for sample in family.samples if sample.name.startswith(prefix)]
     if not samples:
-        raise NeedsOperatorError(f"{url} does not serve the /metrics of a Fiscalstream {service}: {cure}")
+        raise NeedsOperatorError(f"{url} does not serve the /metrics of a Fiscalstream {service}: {fix}")
     return Scrape(not_ready, [sample._replace(name=sample.name.removeprefix(prefix)) for sample in samples])

@@ -9,10 +9,10 @@ import typer
 from fiscalstream.errors import NeedsOperatorError, TryAgainError
 from fiscalstream.kafka.publisher import existing_installation
 from fiscalstream.settings import MIB, Settings
-from fiscalstream_cli.operating.shelves import deliveries, quarantine_in, spool_in
+from fiscalstream_cli.operating.queues import deliveries, quarantine_in, spool_in
 from fiscalstream_cli.output import print_json, print_table, progress
 from ingress.binding import Binding, Remembered
-from ingress.shelf import QUARANTINE, Shelf
+from ingress.disk_queue import QUARANTINE, DiskQueue
 
 
 def show(settings: Settings, directory: Path, *, as_json: bool) -> None:
@@ -20,7 +20,7 @@ def show(settings: Settings, directory: Path, *, as_json: bool) -> None:
         apps: Counter[str] = Counter()
         for (app, _), count in sorted(spool.counts().items()):
             apps[app] += count
-        oldest = next((held.delivery.received_at for held in spool.oldest()), None)
+        oldest = next((entry.delivery.received_at for entry in spool.oldest()), None)
         size, limit = spool.size(), spool.limit
     if as_json:
         print_json({"deliveries": apps.total(), "apps": apps, "oldest": oldest, "bytes": size, "limit_bytes": limit})
@@ -70,7 +70,7 @@ async def adopt(settings: Settings, directory: Path, *, is_sure: bool, as_json: 
         print(f"{directory} now belongs to {target}. A running ingress with these settings goes on by itself.")
 
 
-async def _publish(settings: Settings, binding: Binding, spool: Shelf) -> int:
+async def _publish(settings: Settings, binding: Binding, spool: DiskQueue) -> int:
     """A delivery leaves the spool only after Kafka has confirmed it, so a failure repeats some at worst."""
     drained = 0
     async with aclosing(await binding.connect(settings, may_create=False)) as publisher:
@@ -79,7 +79,7 @@ async def _publish(settings: Settings, binding: Binding, spool: Shelf) -> int:
             task = bar.add_task("Draining", total=spool.depth())
             for page in spool.pages():
                 try:
-                    await publisher.publish(held.delivery for held in page)
+                    await publisher.publish(entry.delivery for entry in page)
                 except TryAgainError as error:
                     raise TryAgainError(f"{error}; the spool keeps {deliveries(spool.depth())}: drain again") from None
                 spool.remove(page)

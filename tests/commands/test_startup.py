@@ -69,7 +69,7 @@ async def test_a_data_directory_in_use_is_refused(tmp_path, command):
         assert "data is in use by another process" in await refusal(start(tmp_path, command))
 
 
-async def test_without_java_the_cure_is_named(tmp_path):
+async def test_without_java_the_fix_is_named(tmp_path):
     line = await refusal(start(tmp_path, "dev", env={"PATH": str(tmp_path), "JAVA_HOME": ""}))
     assert "needs Java and none was found: install Java 17" in line
 

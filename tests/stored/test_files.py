@@ -10,8 +10,8 @@ from fiscalstream.delivery import Delivery
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.settings import AppSettings
 from ingress.binding import Binding
+from ingress.disk_queue import DiskQueue
 from ingress.quarantine import Attempt, Quarantine
-from ingress.shelf import Shelf
 from ingress.verify import Credentials
 from streams.table import database
 from streams.table.store import Store
@@ -74,13 +74,13 @@ def test_a_full_disk_does_not_condemn_the_store(directory):
 
 def test_a_spool_of_a_later_format_or_a_damaged_one_is_refused_and_left_alone(tmp_path):
     path = tmp_path / "spool.sqlite3"
-    with closing(Shelf(path, 1)) as spool:
+    with closing(DiskQueue(path, 1)) as spool:
         spool.put([(delivery(b"kept"), "")])
     execute(path, "PRAGMA user_version = 2")
     for said, content in (("has format 2", path.read_bytes()), ("keep it", b"not a database" * 99)):
         path.write_bytes(content)
         with pytest.raises(NeedsOperatorError, match=said):
-            Shelf(path, 1)
+            DiskQueue(path, 1)
         assert path.read_bytes() == content
 
 

@@ -48,8 +48,8 @@ async def test_a_full_spool_answers_503_and_fails_readiness_and_a_full_quarantin
     limits = {"SPOOL_MIB": 0.06, "QUARANTINE_MIB": 0.05, "APPS__SHOP__TOKEN": WEBHOOK_TOKEN}
     ingress = stack.launch("ingress", KAFKA_BOOTSTRAP=f"127.0.0.1:{free_port()}", **limits)
     await stack.ready(ingress)
-    doubted = [await stack.post(w, ingress, headers=w.headers("wrong", token=WEBHOOK_TOKEN)) for w in WEBHOOKS]
-    assert (doubted[0], doubted[-1], (await stack.get(ingress, "/readyz"))[0]) == (202, 503, 200)
+    quarantined = [await stack.post(w, ingress, headers=w.headers("wrong", token=WEBHOOK_TOKEN)) for w in WEBHOOKS]
+    assert (quarantined[0], quarantined[-1], (await stack.get(ingress, "/readyz"))[0]) == (202, 503, 200)
 
     answers = [await stack.post(one, ingress) for one in WEBHOOKS]
     assert (answers[0], answers[-1], (await stack.get(ingress, "/readyz"))[0]) == (200, 503, 503)

@@ -8,14 +8,14 @@ from typing import TypeVar
 
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.settings import Settings
+from ingress.disk_queue import QUARANTINE, SPOOL, DiskQueue
 from ingress.quarantine import Quarantine
 from ingress.service import open_quarantine, open_spool
-from ingress.shelf import QUARANTINE, SPOOL, Shelf
 
-Queue = TypeVar("Queue", bound=Shelf)
+Queue = TypeVar("Queue", bound=DiskQueue)
 
 
-def spool_in(settings: Settings, directory: Path) -> AbstractContextManager[Shelf]:
+def spool_in(settings: Settings, directory: Path) -> AbstractContextManager[DiskQueue]:
     return _opened(directory, SPOOL, lambda: open_spool(settings, directory))
 
 
@@ -33,11 +33,11 @@ def _opened(directory: Path, name: str, opener: Callable[[], Queue]) -> Iterator
     except OSError as error:
         raise NeedsOperatorError(f"{directory} cannot be read ({error.strerror}): run as the ingress's user") from None
     try:
-        with closing(opener()) as shelf:
-            yield shelf
+        with closing(opener()) as queue:
+            yield queue
     except sqlite3.Error as error:
         raise NeedsOperatorError(
-            f"{directory} cannot be used ({error}): run as the ingress's user, or free or mend its disk"
+            f"{directory} cannot be used ({error}): run as the ingress's user, or free or fix its disk"
         ) from None
 
 

@@ -1,4 +1,4 @@
-"""A shelf as the running ingress uses it: off the event loop, with requests sharing a commit."""
+"""A disk queue as the running ingress uses it: off the event loop, with requests sharing a commit."""
 
 import asyncio
 import sqlite3
@@ -11,16 +11,16 @@ from fiscalstream.hosting import DiskUnavailableError
 from fiscalstream.logs import Sparingly
 from fiscalstream.settings import MIB
 from ingress.batcher import Batcher
-from ingress.shelf import Shelf
+from ingress.disk_queue import DiskQueue
 
-Queue = TypeVar("Queue", bound=Shelf)
+Queue = TypeVar("Queue", bound=DiskQueue)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Returned = TypeVar("Returned")
 DISK_ERRORS = (sqlite3.Error, NeedsOperatorError)
 
 
-class Disk(Generic[Queue, Item, Result]):
+class AsyncDiskQueue(Generic[Queue, Item, Result]):
     """Opens its file on first use, and tries again on each use until that works, so a full disk stops no start.
 
     `write` stores items in one transaction, and returns a result for each. That is None where there was no room.
@@ -53,7 +53,7 @@ class Disk(Generic[Queue, Item, Result]):
         except DiskUnavailableError as error:
             self._failed(error)
 
-    def keep(self, item: Item) -> "asyncio.Future[Result | None]":
+    def put(self, item: Item) -> "asyncio.Future[Result | None]":
         """Resolves once the write is synced to the disk, or to None if the item could not be stored."""
         return self._batcher.add(item)
 
@@ -67,18 +67,18 @@ class Disk(Generic[Queue, Item, Result]):
         return await asyncio.wrap_future(self._thread.submit(run))
 
     async def refresh(self) -> None:
-        """Takes in what other processes have changed, and whether a failed disk works again."""
+        """Reads the depth and size, which commands may have changed, and checks whether a failed disk works again."""
         try:
             self.depth, self.size = await self.call(lambda queue: (queue.depth(), queue.size()))
             if not self.is_writable:
-                await self.call(Shelf.try_writing)
+                await self.call(DiskQueue.try_writing)
                 self.is_writable = True
         except DISK_ERRORS as error:
             self._failed(error)
 
     async def aclose(self) -> None:
         if self._queue:
-            await self.call(Shelf.close)
+            await self.call(DiskQueue.close)
         self._thread.shutdown()
 
     async def _write(self, items: list[Item]) -> Sequence[Result | None]:

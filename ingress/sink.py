@@ -10,27 +10,27 @@ from fiscalstream.errors import TryAgainError
 from fiscalstream.kafka.installation import Installation
 from fiscalstream.kafka.publisher import Publisher
 from fiscalstream.logs import Sparingly, describe, log
+from ingress.async_queue import DISK_ERRORS, AsyncDiskQueue
 from ingress.batcher import Batcher
-from ingress.disk import DISK_ERRORS, Disk
-from ingress.shelf import Shelf
+from ingress.disk_queue import DiskQueue
 
 # A request waits for at most two sends and then the spool, and TF Fiscal gives up after 10 s.
 _SEND_SECONDS = 2
 
-Spool = Disk[Shelf, Delivery, bool]
+Spool = AsyncDiskQueue[DiskQueue, Delivery, bool]
 
 
-def write_to_spool(spool: Shelf, deliveries: list[Delivery]) -> list[bool | None]:
+def write_to_spool(spool: DiskQueue, deliveries: list[Delivery]) -> list[bool | None]:
     stored = spool.put([(delivery, "") for delivery in deliveries])
     return [True if index < stored else None for index in range(len(deliveries))]
 
 
-class Outlet:
+class Sink:
     def __init__(self, connect: Callable[[], Awaitable[Publisher]], spool: Spool) -> None:
         self._connect = connect
         self._spool = spool
         self._publisher: Publisher | None = None
-        self._published_to = 0  # an id in the spool
+        self._published_to = 0  # the id of the last spool entry that Kafka has confirmed
         self._failed = asyncio.Event()
         self._batcher = Batcher(self._publish)
         self._log = Sparingly()
@@ -48,7 +48,7 @@ class Outlet:
         """On return the delivery is in Kafka or synced to the spool, or else the result is None."""
         if self._publisher and await self._batcher.add(delivery):
             return "published"
-        return "spooled" if await self._spool.keep(delivery) else None
+        return "spooled" if await self._spool.put(delivery) else None
 
     async def run(self) -> None:
         """Keeps a connection to Kafka and the spool drained, until cancelled. Whatever fails is logged and retried."""
@@ -63,7 +63,7 @@ class Outlet:
 
     async def _serve(self, publisher: Publisher) -> None:
         self.has_tried.set()
-        await self._drain_some(publisher)  # a broker that lets us in may still be too slow for requests
+        await self._drain_some(publisher)  # first, since a broker that connects may still be too slow for requests
         self._failed.clear()
         self._publisher = publisher
         log.info("Publishing to Kafka", topic=publisher.installation.topics.deliveries)
@@ -78,14 +78,14 @@ class Outlet:
     async def _drain_some(self, publisher: Publisher) -> bool:
         """A delivery leaves the spool only after Kafka has confirmed it.
 
-        Removing takes room too. On a full disk publishing runs ahead of it, or else the first page
-        would be sent again and again, and the rest never.
+        Deleting from SQLite needs free space too. So the position is kept in memory: otherwise a full
+        disk would make us send the first page again and again, and never the rest.
         """
         page, removed = None, 0
         try:
             page = await self._spool.call(lambda spool: spool.oldest(self._published_to))
             if page:
-                await publisher.publish(held.delivery for held in page)
+                await publisher.publish(entry.delivery for entry in page)
                 self._published_to = page[-1].id
             removed = await self._spool.call(lambda spool: spool.remove_some(self._published_to))
         except DISK_ERRORS as error:
@@ -98,7 +98,7 @@ class Outlet:
         try:
             async with asyncio.timeout(_SEND_SECONDS):
                 await self._publisher.publish(deliveries)
-        except Exception as error:  # whatever went wrong, the spool is the answer
+        except Exception as error:  # on any error the deliveries go to the spool
             cause = TryAgainError("Kafka is slow or away") if isinstance(error, TimeoutError) else error
             self._log.warn("Deliveries go to the spool until Kafka takes them", cause=describe(cause))
             self._publisher = None

@@ -30,13 +30,13 @@ END;
 _PAGE_ROWS, _PAGE_BYTES = 500, 2 * MIB
 
 
-class Held(NamedTuple):
+class Entry(NamedTuple):
     id: int
     note: str
     delivery: Delivery
 
 
-class Shelf:
+class DiskQueue:
     """A queue in SQLite that several processes may share. Every call blocks, so keep it off the loop."""
 
     FORMAT = 1
@@ -82,31 +82,31 @@ class Shelf:
             self._db.executemany(f"INSERT INTO held (note, {_COLUMNS}) VALUES (?{marks})", rows)
         return len(rows)
 
-    def oldest(self, after: int = 0) -> list[Held]:
+    def oldest(self, after: int = 0) -> list[Entry]:
         """The next deliveries with an id above `after`, as many as fit in a little memory."""
         query = f"SELECT id, note, {_COLUMNS} FROM held WHERE id > ? ORDER BY id LIMIT {_PAGE_ROWS}"
         page, size, rows = [], 0, self._db.execute(query, (after,))
         for number, note, *fields in rows:
-            page.append(Held(number, note, Delivery(*fields)))
+            page.append(Entry(number, note, Delivery(*fields)))
             size += len(fields[0])
             if size > _PAGE_BYTES:
                 break
         rows.close()
         return page
 
-    def pages(self) -> Iterator[list[Held]]:
-        """All that is held. The caller may remove what it has been given."""
+    def pages(self) -> Iterator[list[Entry]]:
+        """Every entry, a page at a time. The caller may remove a page before asking for the next."""
         after = 0
         while page := self.oldest(after):
             after = page[-1].id
             yield page
 
-    def remove(self, held: Sequence[Held]) -> None:
+    def remove(self, entries: Sequence[Entry]) -> None:
         with self._transaction():
-            self._db.executemany("DELETE FROM held WHERE id = ?", [(one.id,) for one in held])
+            self._db.executemany("DELETE FROM held WHERE id = ?", [(entry.id,) for entry in entries])
 
     def remove_some(self, up_to: int) -> int:
-        """Removes a page of those with an id of at most `up_to`, and says how many. With none, takes no lock."""
+        """Removes one page of entries with ids up to `up_to`, and returns how many. Takes no lock if there are none."""
         ids = self._db.execute(f"SELECT id FROM held WHERE id <= ? ORDER BY id LIMIT {_PAGE_ROWS}", (up_to,)).fetchall()
         if ids:
             with self._transaction():
@@ -114,7 +114,7 @@ class Shelf:
         return len(ids)
 
     def counts(self) -> dict[tuple[str, str], int]:
-        """How many are held, by app and note."""
+        """The number of entries, by app and note."""
         return {(app, note): n for app, note, n in self._db.execute("SELECT * FROM tally WHERE n > 0")}
 
     def depth(self) -> int:
