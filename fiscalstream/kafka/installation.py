@@ -126,7 +126,7 @@ async def describe_existing(admin: Any, topics: Topics) -> dict[str, Existing]:
 async def find(settings: Settings, existing: dict[str, Existing]) -> Installation | None:
     """The installation under the settings' prefix, or None where nothing has been set up yet."""
     topics = Topics.under(settings.topic_prefix)
-    async with reading(settings, request_timeout_ms=_TIMEOUT_SECONDS * 1000) as reader:
+    async with reading(settings, request_timeout_ms=_TIMEOUT_SECONDS * 1000, fetch_max_wait_ms=10) as reader:
         for name in (topics.deliveries, topics.rows):
             # In this order: whoever wrote there had found the record, so it is there for us too.
             in_use = await _has_records(reader, name, existing)

@@ -7,11 +7,14 @@ import pytest
 from aiokafka import TopicPartition
 from aiokafka.errors import CommitFailedError
 
+from fiscalstream.client.replay import body_of
+from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka.connection import reading
+from fiscalstream.models import DeadLetter
 from fiscalstream_cli.operating.survey import survey
 from tests.kafka.tools import Administrator, cli
 from tests.support import brokers
-from tests.support.build import result
+from tests.support.build import delivery, result
 from tests.support.stack import eventually
 
 DELIVERIES = [result(1, "Autorizada", "dce", f"D{n}") for n in range(5)]
@@ -63,7 +66,7 @@ async def has_faults(stack, worker, count):
 async def test_a_recreated_deliveries_topic_stops_the_worker_empty_or_refilled_until_that_is_accepted(stack, stopped):
     await brokers.recreate(stack, stack.topics.deliveries)
     assert f"{stack.topics.deliveries} ends at offset 0 but had reached 5" in await last_words(stopped)
-    await brokers.publish(stack, *OTHERS, result(2, "Cancelada", "dce", "D0"))
+    await brokers.publish(stack, *OTHERS, result(2, "Cancelada", "dce", "D0"), delivery(b"unreadable"))
     assert "now names another event" in (words := await last_words(stopped))
     assert "accept-loss --deliveries-recreated" in words
     assert len(await stack.documents()) == 5
@@ -74,6 +77,12 @@ async def test_a_recreated_deliveries_topic_stops_the_worker_empty_or_refilled_u
     await stack.settle()
     documents = await stack.documents()
     assert (len(documents), documents["shop/dce/7001/D0"]["status"]) == (14, "canceled")
+
+    (letter,) = map(DeadLetter.model_validate, await stack.listing("/v1/dead-letters", stopped))
+    assert await body_of(stack.settings, letter) == b"unreadable"
+    await brokers.expire(stack, stack.topics.deliveries)
+    with pytest.raises(NeedsOperatorError, match="is gone from"):
+        await body_of(stack.settings, letter)
 
 
 async def test_a_topic_recreated_and_refilled_while_the_worker_is_paused_is_not_read_from_the_middle(stack):
