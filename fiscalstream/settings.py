@@ -23,16 +23,18 @@ from fiscalstream.variables import PREFIX as PREFIX
 
 MIB = 1024 * 1024
 DEV_ENV = Path(".fiscalstream/dev.env")
-_PLACES = tuple(PREFIX + name for name in ("KAFKA_", "TOPIC_PREFIX", "API_URL", "INGRESS_URL"))
+_LOCATIONS = tuple(PREFIX + name for name in ("KAFKA_", "TOPIC_PREFIX", "API_URL", "INGRESS_URL"))
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:]+\]|[\w.-]+):\d{1,5}")
+_CALLBACK_TOKEN = re.compile(r"[!-~]{0,256}")  # TF Fiscal's rule
 
+Compression = Literal["gzip", "none", "zstd"]
 Url = Annotated[str, Field(pattern=r"^https?://[^\s/@]+(/\S*)?$")]
 
 
 class AppSettings(BaseModel):
     """One TF Fiscal application."""
 
-    model_config = ConfigDict(use_attribute_docstrings=True, frozen=True)
+    model_config = ConfigDict(use_attribute_docstrings=True, frozen=True, hide_input_in_errors=True)
 
     secret: SecretStr
     """The application's `app_secret`. The ingress needs at least one; workers need none."""
@@ -43,12 +45,24 @@ class AppSettings(BaseModel):
     previous_token: SecretStr | None = None
     """Also accepted, for rotation."""
 
+    @field_validator("token", "previous_token")
+    @classmethod
+    def _is_a_callback_token(cls, token: SecretStr | None) -> SecretStr | None:
+        """TF Fiscal could never send any other, so no delivery would match it."""
+        if token and not _CALLBACK_TOKEN.fullmatch(token.get_secret_value()):
+            raise ValueError("TF Fiscal allows only visible ASCII characters, with no spaces, and at most 256")
+        return token
+
 
 class Settings(BaseSettings):
     """Use `load_settings`, which reads `.env` and secret files too and reports a mistake in one line."""
 
     model_config = SettingsConfigDict(
-        env_prefix=PREFIX, env_nested_delimiter="__", use_attribute_docstrings=True, frozen=True
+        env_prefix=PREFIX,
+        env_nested_delimiter="__",
+        use_attribute_docstrings=True,
+        frozen=True,
+        hide_input_in_errors=True,
     )
 
     kafka_bootstrap: str = "127.0.0.1:9092"
@@ -73,6 +87,8 @@ class Settings(BaseSettings):
     """Used when the topics are created, and permanent. Also the most workers that can share the load."""
     replication_factor: int | None = Field(None, ge=1)
     """3, or the number of brokers if fewer. From 3 on, two replicas must be in sync."""
+    compression: Compression = "gzip"
+    """Of what is written to the public topics: `gzip`, `none`, or `zstd`, which not every Kafka client can read."""
     session_timeout: float = Field(20, ge=6, le=300)
     """Seconds before a silent worker's partitions move."""
     stall_timeout: float = Field(300, ge=5)
@@ -99,8 +115,13 @@ class Settings(BaseSettings):
 
     @field_validator("kafka_security_protocol", "kafka_sasl_mechanism", "log_level", mode="before")
     @classmethod
-    def _in_any_case(cls, value: object) -> object:
+    def _in_upper_case(cls, value: object) -> object:
         return value.upper() if isinstance(value, str) else value
+
+    @field_validator("compression", mode="before")
+    @classmethod
+    def _in_lower_case(cls, value: object) -> object:
+        return value.lower() if isinstance(value, str) else value
 
     @field_validator("kafka_bootstrap")
     @classmethod
@@ -111,7 +132,7 @@ class Settings(BaseSettings):
         return ",".join(addresses)
 
     @model_validator(mode="after")
-    def _security_is_whole(self) -> Self:
+    def _security_is_consistent(self) -> Self:
         """Credentials that the protocol would ignore are a mistake, and one that sends data in the clear."""
         protocol = f"{PREFIX}KAFKA_SECURITY_PROTOCOL is {self.kafka_security_protocol}"
         for name in ("kafka_sasl_mechanism", "kafka_sasl_username", "kafka_sasl_password"):
@@ -162,7 +183,7 @@ def load_settings(*, follow_dev: bool = True, **overrides: Any) -> Settings:
 
 def points_elsewhere(given: Mapping[str, object], dev: Mapping[str, str]) -> list[str]:
     """The variables that name another Kafka, prefix, worker or ingress than those of `fiscalstream dev`."""
-    return [name for name, value in given.items() if name.startswith(_PLACES) and value != dev.get(name)]
+    return [name for name, value in given.items() if name.startswith(_LOCATIONS) and value != dev.get(name)]
 
 
 def _with_dev(overrides: dict[str, Any]) -> dict[str, Any]:

@@ -23,12 +23,12 @@ _SERVICE_LINK = re.compile(r"\w*_(SERVICE_HOST=|SERVICE_PORT\w*=|PORT=\w+://|POR
 def given(names: Sequence[str], secrets_dir: Path) -> dict[str, str]:
     """From the environment, then `.env`, then secret files."""
     try:
-        found = saved(Path(".env"), names) | _ours(os.environ, names)
+        found = saved(Path(".env"), names) | _settings_among(os.environ, names)
         directory = Path(found.get(_SECRETS_DIR, secrets_dir))
         if _SECRETS_DIR in found and not directory.is_dir():
             raise NeedsOperatorError(f"{_SECRETS_DIR} is not a directory: correct it or unset it")
         files = [path for path in directory.glob("*") if path.name.upper().startswith(PREFIX)]
-        return _ours({path.name: path.read_text("utf-8-sig") for path in files}, names) | found
+        return _settings_among({path.name: path.read_text("utf-8-sig") for path in files}, names) | found
     except UnicodeDecodeError:
         raise NeedsOperatorError(".env or a secret file is not UTF-8 text: save it as UTF-8") from None
     except OSError as error:
@@ -36,7 +36,10 @@ def given(names: Sequence[str], secrets_dir: Path) -> dict[str, str]:
 
 
 def saved(path: Path, names: Sequence[str]) -> dict[str, str]:
-    """A secret may hold "${", so nothing is expanded. A line of ours that was skipped could be a token."""
+    """Reads a dotenv file. Nothing is expanded, since a secret may hold "${".
+
+    A malformed line of ours is an error: if it set a token, skipping it would switch that check off.
+    """
     if not path.is_file():
         return {}
     with path.open(encoding="utf-8-sig") as file:
@@ -46,10 +49,10 @@ def saved(path: Path, names: Sequence[str]) -> dict[str, str]:
         if (line.error or (line.key and line.value is None)) and PREFIX in text.upper():
             number = first + text.removesuffix(text.lstrip()).count("\n")  # it begins with the blank lines before it
             raise NeedsOperatorError(f"line {number} of {path} cannot be read: write it as NAME=value")
-    return _ours({line.key: line.value for line in lines if line.key and line.value is not None}, names)
+    return _settings_among({line.key: line.value for line in lines if line.key and line.value is not None}, names)
 
 
-def _ours(variables: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
+def _settings_among(variables: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
     found = {}
     for name, value in variables.items():
         name, value = name.upper(), value.strip()

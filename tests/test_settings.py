@@ -1,7 +1,7 @@
 import pytest
 
 from fiscalstream.errors import NeedsOperatorError
-from fiscalstream.settings import load_settings
+from fiscalstream.settings import Settings, load_settings
 
 
 @pytest.fixture(autouse=True)
@@ -54,6 +54,12 @@ def test_the_environment_wins_over_dotenv_and_that_over_secret_files(tmp_path, m
         ("KAFKA_BOOTSTRAP=kafka://hunter2:9092", "host:port"),
         ("KAFKA_SASL_PASSWORD=hunter2", "make it SASL_SSL"),
         ("KAFKA_SECURITY_PROTOCOL=sasl_ssl", "set FISCALSTREAM_KAFKA_SASL_MECHANISM"),
+        ("COMPRESSION=hunter2", "FISCALSTREAM_COMPRESSION is not valid"),
+        *[
+            (f"APPS__SHOP__SECRET=s\nFISCALSTREAM_APPS__SHOP__{name}='{token}'", f"SHOP__{name} is not valid.*ASCII")
+            for name in ("TOKEN", "PREVIOUS_TOKEN")
+            for token in ("hunter2 x", "hunter2\tx", "hunter2ç", "hunter2\x7f", "hunter2".ljust(257, "x"))
+        ],
         ("SECRETS_DIR=hunter2", "is not a directory"),
     ],
 )
@@ -63,6 +69,17 @@ def test_a_mistake_is_one_line_that_names_it_and_never_the_value(tmp_path, line,
         load_settings()
     assert "hunter2" not in str(raised.value).lower()
     assert "\n" not in str(raised.value)
+
+
+def test_a_callback_token_may_have_any_visible_ascii_character_and_256_of_them():
+    token = bytes(range(0x21, 0x7F)).decode().ljust(256, "x")
+    assert load_settings(apps={"shop": {"secret": "s", "token": token}}).apps["shop"].token.get_secret_value() == token
+
+
+def test_settings_made_in_code_do_not_show_a_refused_token_either():
+    with pytest.raises(ValueError, match="ASCII") as raised:
+        Settings(apps={"shop": {"secret": "s", "token": "hunter2 x"}})
+    assert "hunter2" not in str(raised.value)
 
 
 def test_a_dotenv_saved_as_utf16_is_refused_by_name(tmp_path):
