@@ -6,9 +6,10 @@ import socket
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, errors
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
 from aiokafka.conn import AIOKafkaConnection, collect_hosts, create_conn
 from aiokafka.protocol.admin import SaslHandShakeRequest
 from aiokafka.protocol.metadata import MetadataRequest
@@ -19,7 +20,7 @@ from fiscalstream.settings import PREFIX, Settings
 KAFKA_TROUBLE = (errors.KafkaError, OSError, TimeoutError)
 _CLIENT_ID = "fiscalstream"
 _PROBE_SECONDS = 5
-_TLS_ALERT = b"\x15\x03"  # how such a record starts
+_TLS_ALERT = b"\x15\x03"  # the first bytes of a TLS alert record
 _CERTIFICATE_ALERT = re.compile(r"ALERT_(.*CERTIFICATE|UNKNOWN_CA|HANDSHAKE_FAILURE|ACCESS_DENIED)")
 _HANG_UPS = (errors.KafkaConnectionError, ConnectionResetError, BrokenPipeError, ssl.SSLError)
 _PROTOCOL = PREFIX + "KAFKA_SECURITY_PROTOCOL"
@@ -41,15 +42,51 @@ def _send_creating_no_topic(self: Any, request: Any, *args: Any, **kwargs: Any) 
 AIOKafkaConnection.send = _send_creating_no_topic
 
 
+class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
+    """An AIOKafkaConsumer that never has the broker create a topic."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        _never_create_topics(self._client)
+
+
+class Producer(AIOKafkaProducer):  # type: ignore[misc]
+    """An AIOKafkaProducer that never has the broker create a topic."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        _never_create_topics(self.client)
+
+
+def _never_create_topics(client: Any) -> None:
+    """aiokafka has the broker create any topic that it asks about, and has no option against it.
+
+    A deleted topic would come back empty, with a week's retention. Only this client's connections are changed.
+    """
+    get_connection = client._get_conn
+
+    def send(connection: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+        if type(request) is MetadataRequest:
+            request._allow_auto_topic_creation = False
+        return AIOKafkaConnection.send(connection, request, *args, **kwargs)
+
+    async def get_changed_connection(*args: Any, **kwargs: Any) -> Any:
+        if connection := await get_connection(*args, **kwargs):
+            connection.send = partial(send, connection)
+        return connection
+
+    client._get_conn = get_changed_connection
+
+
 def client_options(settings: Settings) -> dict[str, Any]:
-    """Keyword arguments for any aiokafka producer, consumer or admin client."""
+    """Keyword arguments for a Producer, a Consumer or aiokafka's admin client."""
     return {"bootstrap_servers": settings.kafka_bootstrap.split(","), **_security(settings)}
 
 
 @asynccontextmanager
 async def reading(settings: Settings, **options: Any) -> AsyncIterator[Any]:
-    """A started AIOKafkaConsumer that commits nothing by itself."""
-    consumer = AIOKafkaConsumer(enable_auto_commit=False, **client_options(settings), **options)
+    """A started Consumer that commits nothing by itself."""
+    consumer = Consumer(enable_auto_commit=False, **client_options(settings), **options)
     try:
         await consumer.start()
         yield consumer
@@ -77,6 +114,9 @@ def _tls(settings: Settings) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=settings.kafka_ca_file)
     except OSError:
         raise NeedsOperatorError(f"{PREFIX}KAFKA_CA_FILE holds no readable certificate: give it as PEM") from None
+    # Python 3.13 turns this on. It refuses a CA with no key-usage extension, as Strimzi and `openssl req -x509`
+    # make them. The chain, the dates and the host name are verified without it.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     try:
         if settings.kafka_cert_file:
             context.load_cert_chain(settings.kafka_cert_file, settings.kafka_key_file, password="")
@@ -93,7 +133,7 @@ async def probe(settings: Settings) -> None:
 
     aiokafka's clients report every failure as "unable to bootstrap". This tells a broker that is
     not up yet (TryAgainError) from one that refuses our password, certificate or protocol
-    (NeedsOperatorError). The second needs the broker's own word: a mere hang-up is never enough.
+    (NeedsOperatorError). The second takes an explicit refusal: a closed connection alone is not one.
     """
     failures: list[FiscalstreamError] = []
     security = _security(settings)
@@ -121,7 +161,7 @@ async def _ask(host: str, port: int, request: Any, security: dict[str, Any]) -> 
 
 
 def _refusal(error: Exception) -> str | None:
-    """What the broker holds against us, with the cure, where the error says."""
+    """Why the connection was refused and how to fix it, if the error tells."""
     cause = error.__cause__ or error
     if isinstance(cause, ssl.SSLCertVerificationError):
         why = cause.verify_message.rstrip(".")
@@ -166,10 +206,10 @@ async def _why_it_hangs_up(host: str, port: int, security: dict[str, Any]) -> st
 
 
 def _listen_for_alert(host: str, port: int, context: ssl.SSLContext) -> None:
-    """TLS 1.3 judges our certificate after our handshake is over. If we then write, a reset may hide the verdict."""
+    """In TLS 1.3 the broker checks our certificate after the handshake. If we write, a reset may hide its alert."""
     with (
         socket.create_connection((host, port), _PROBE_SECONDS) as bare,
         context.wrap_socket(bare, server_hostname=host) as secured,
     ):
-        secured.settimeout(_PROBE_SECONDS / 2)  # all of which passes if it has accepted us
+        secured.settimeout(_PROBE_SECONDS / 2)  # a broker that has accepted us sends nothing
         secured.recv(1)

@@ -4,7 +4,8 @@ import subprocess
 from contextlib import contextmanager
 
 import trustme
-from cryptography.hazmat.primitives import serialization
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 
 from fiscalstream_cli.local.kafka import command, properties
 from tests.support.processes import free_port
@@ -22,11 +23,22 @@ _SCRAM = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
 _PLAIN = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_ingress="{PASSWORD}";'
 
 
+def authority_without_key_usage():
+    """As Strimzi makes its CA. Python 3.13 refuses such a one by default."""
+    usual = trustme.CA()
+    model, key_pem = x509.load_pem_x509_certificate(usual.cert_pem.bytes()), usual.private_key_pem.bytes()
+    kept = [extension for extension in model.extensions if not isinstance(extension.value, x509.KeyUsage)]
+    dates = [date.replace(tzinfo=None) for date in (model.not_valid_before_utc, model.not_valid_after_utc)]
+    builder = x509.CertificateBuilder(model.issuer, model.subject, model.public_key(), 1, *dates, kept)
+    certificate = builder.sign(serialization.load_pem_private_key(key_pem, None), hashes.SHA256())
+    return trustme.CA.from_pem(certificate.public_bytes(serialization.Encoding.PEM), key_pem)
+
+
 class SecuredBroker:
     """Its PLAINTEXT listener, `bootstrap`, is the administrator's. Like most brokers, it creates topics on demand."""
 
     def __init__(self, directory):
-        self.directory, self.authority = directory, trustme.CA()
+        self.directory, self.authority = directory, authority_without_key_usage()
         self.ports = {name: free_port() for name in ("PLAINTEXT", *_PROTOCOLS)}
         self.bootstrap = self.address("PLAINTEXT")
         self.ca_file = self.saved("ca.pem", self.authority.cert_pem)
