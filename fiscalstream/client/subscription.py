@@ -10,10 +10,13 @@ import orjson
 from aiokafka import TopicPartition, errors
 from pydantic import ValidationError
 
-from fiscalstream.client.member import Member, Offsets
+from fiscalstream.client.consumer_task import ConsumerTask
+from fiscalstream.client.poller import Poller, TopicDeletedError
+from fiscalstream.client.positions import Positions
 from fiscalstream.errors import BadRequestError, NeedsOperatorError, TryAgainError
 from fiscalstream.kafka.connection import reading
 from fiscalstream.kafka.installation import administering
+from fiscalstream.kafka.metadata import TopicInfo, describe_topic
 from fiscalstream.kafka.topics import Topics
 from fiscalstream.models import Change, Notice, NoticeEvent, StatusEvent
 from fiscalstream.settings import PREFIX, Settings, load_settings
@@ -30,13 +33,14 @@ def subscribe(
     """Every change of every document, each document's in order, at least once. It never ends by itself.
 
     `group` names the subscriber. Processes with one name share the work, and resume where it left off;
-    `start` counts only for a name that Kafka does not know. With None, nothing is remembered.
+    `start` counts only for a name that has never read the topic. With None, nothing is remembered.
 
     A change is handled once the loop asks for the next, and is committed within a second of that. The
     one in hand when the loop raises, breaks or is killed comes again. To apply each exactly once, skip
     those whose `document.version` is not above the last that you stored for `document.subject`.
 
-    Waits for a broker or a topic that is not there. Raises NeedsOperatorError where Kafka refuses us.
+    Waits for a broker or a topic that is not there, and reads a rebuilt topic from its start. Raises
+    NeedsOperatorError where Kafka refuses us, or where records expired before they were read.
     """
     settings = settings or load_settings()
     return _follow(settings, Topics.under(settings.topic_prefix).status, group, start, _reader(StatusEvent))
@@ -57,15 +61,21 @@ async def _follow(
         raise BadRequestError(f"start is {start!r}: make it 'earliest' or 'latest'")
     if group in ("", settings.topic_prefix):
         raise BadRequestError(f"the group {group!r} is empty or is the workers' own: name it after your system")
+    positions = Positions(topic, group, Topics.under(settings.topic_prefix).installation)
     try:
-        first = await _first_offsets(settings, topic, group, start)
-        async with Member(settings, topic, group, first) as (consumer, progress):
-            while True:
-                record = await consumer.getone()
-                if (data := read(record)) is not None:
-                    yield data
-                progress.handled(record)
-                await asyncio.sleep(0)  # in a backlog nothing else waits, and heartbeats need their turn
+        while True:
+            info, latest = await _wait_for_topic(settings, topic, start)
+            positions.use_topic(info, latest)
+            with suppress(TopicDeletedError):
+                async with ConsumerTask(settings, group, positions) as consumer:
+                    poller = Poller(consumer, positions, topic, info.id)
+                    while True:
+                        record = await poller.next_record()
+                        if (data := read(record)) is not None:
+                            yield data
+                        positions.handled(record)
+                        await asyncio.sleep(0)  # in a backlog nothing else waits, and heartbeats need their turn
+            start = "earliest"  # all that the new topic holds may be unread
     except errors.TopicAuthorizationFailedError:
         raise NeedsOperatorError(f"Kafka does not let this user read {topic}: allow it Read on that topic") from None
     except errors.GroupAuthorizationFailedError:
@@ -75,36 +85,31 @@ async def _follow(
         raise failure(f"Kafka ended the subscription to {topic} ({error}): check the broker, then restart") from error
 
 
-async def _first_offsets(settings: Settings, topic: str, group: str | None, start: Start) -> Offsets:
-    """Waits for the topic, and says where a subscriber with no past begins in each partition."""
+async def _wait_for_topic(settings: Settings, topic: str, start: Start) -> tuple[TopicInfo, dict[int, int] | None]:
+    """Gives the topic, and its end offsets if a new subscriber is to start there."""
     said = ""
     while True:
         try:
-            # Asking for the topic by name would create it, with a week's retention, on a broker that allows it.
             async with administering(settings) as admin:
-                found = [one["partitions"] for one in await admin.describe_topics() if one["topic"] == topic]
-                places = [TopicPartition(topic, one["partition"]) for partitions in found for one in partitions]
-            if not places:
-                start = "earliest"  # whatever it will hold is news
-                raise TryAgainError(
-                    f"{topic} does not exist or is hidden from this user: start a worker, or check {PREFIX}TOPIC_PREFIX"
-                )
-            return dict.fromkeys(places, 0) if start == "earliest" else await _skip_to_end(settings, group, places)
+                info = None
+                with suppress(errors.TopicAuthorizationFailedError):  # its ACLs may be yet to come, too
+                    info = await describe_topic(admin._client, topic)
+                if info:
+                    return info, await _end_offsets(settings, topic, info) if start == "latest" else None
+            start = "earliest"  # all that it will hold comes after the subscriber's start
+            raise TryAgainError(
+                f"{topic} does not exist or is hidden from this user: start a worker, or check {PREFIX}TOPIC_PREFIX"
+            )
         except TryAgainError as error:
             if said != (said := str(error)):
                 _log.warning("Waiting: %s", said)
             await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def _skip_to_end(settings: Settings, group: str | None, places: list[TopicPartition]) -> Offsets:
-    """A new group commits the end at once. Else each restart would skip anew, in partitions that had been quiet."""
-    async with reading(settings, group_id=group) as consumer:
-        ends: Offsets = await consumer.end_offsets(places)
-        if group and all([await consumer.committed(place) is None for place in places]):
-            consumer.assign(places)
-            with suppress(errors.CommitFailedError):  # another member has just done so, and joined
-                await consumer.commit(ends)
-        return ends
+async def _end_offsets(settings: Settings, topic: str, info: TopicInfo) -> dict[int, int]:
+    async with reading(settings) as consumer:
+        ends = await consumer.end_offsets([TopicPartition(topic, n) for n in range(info.partitions)])
+    return {partition.partition: offset for partition, offset in ends.items()}
 
 
 def _reader(model: type[StatusEvent] | type[NoticeEvent]) -> Callable[[Any], Any]:

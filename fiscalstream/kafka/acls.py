@@ -25,9 +25,9 @@ _CHECKS = {"Describe": Topics._fields, "DescribeConfigs": Topics._fields}
 _TOPICS_OF: dict[Role, dict[str, tuple[str, ...]]] = {
     Role.INGRESS: {"Read": ("installation",), "Write": ("deliveries", "installation"), **_CHECKS},
     Role.WORKER: {"Read": ("deliveries", "rows", "installation"), "Write": Topics._fields, **_CHECKS},
-    Role.SUBSCRIBER: {"Read": ("status", "notices")},
+    Role.SUBSCRIBER: {"Read": ("status", "notices", "installation")},  # its group commits a marker on the last
     Role.OPERATOR: {
-        "Read": ("deliveries", "status", "installation"),
+        "Read": ("deliveries", "status", "notices", "installation"),
         "Write": ("deliveries", "installation"),
         **_CHECKS,
     },
@@ -89,7 +89,7 @@ _TOPICS = Array(
 )
 
 
-class _Answer(Response):  # type: ignore[misc]
+class _MetadataResponseV8(Response):  # type: ignore[misc]
     API_KEY, API_VERSION = 3, 8
     SCHEMA = Schema(
         ("throttle_time_ms", Int32),
@@ -101,8 +101,8 @@ class _Answer(Response):  # type: ignore[misc]
     )
 
 
-class _Question(RequestStruct):  # type: ignore[misc]
-    API_KEY, API_VERSION, RESPONSE_TYPE = 3, 8, _Answer
+class _MetadataRequestV8(RequestStruct):  # type: ignore[misc]
+    API_KEY, API_VERSION, RESPONSE_TYPE = 3, 8, _MetadataResponseV8
     SCHEMA = Schema(
         ("topics", Array(_TEXT)),
         ("allow_auto_topic_creation", Boolean),
@@ -111,11 +111,11 @@ class _Question(RequestStruct):  # type: ignore[misc]
     )
 
 
-class _Metadata(Request[_Question]):  # type: ignore[misc]
+class _Metadata(Request[_MetadataRequestV8]):  # type: ignore[misc]
     API_KEY = 3
 
     def __init__(self, topics: list[str]) -> None:
         self._topics = topics
 
-    def build(self, _: object) -> _Question:
-        return _Question(self._topics, False, False, True)
+    def build(self, _: object) -> _MetadataRequestV8:
+        return _MetadataRequestV8(self._topics, False, False, True)

@@ -5,17 +5,23 @@ import subprocess
 import sys
 import time
 from contextlib import aclosing, asynccontextmanager, suppress
+from pathlib import Path
 
 import orjson
 import pytest
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
-from aiokafka.errors import CommitFailedError
-from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka.admin import RecordsToDelete
+from aiokafka.errors import UnknownMemberIdError
+from aiokafka.protocol.commit import OffsetCommitRequest
+from aiokafka.protocol.metadata import MetadataRequest, MetadataRequest_v4
 
 import fiscalstream
-from fiscalstream.client.progress import Progress
+from fiscalstream.client.group_offsets import GroupOffsets
+from fiscalstream.client.positions import Positions
+from fiscalstream.kafka import metadata
 from fiscalstream.kafka.connection import client_options, reading
-from fiscalstream.kafka.installation import prepare
+from fiscalstream.kafka.installation import administering, prepare
+from tests.kafka.tools import Administrator
 from tests.support.processes import environment, free_port
 from tests.support.stack import eventually
 
@@ -33,14 +39,23 @@ def record(version, subject="a", type="fiscalstream.status.changed", **more):
     return orjson.dumps(head | {"type": type, "data": data})
 
 
-async def write(stack, *values, partition=0):
+def notice(event_id):
+    data = dict.fromkeys(fiscalstream.Notice.model_fields) | {
+        "app": "shop", "event_id": event_id, "event_type": "email.sent", "received_at": NOW, "payload": {},
+    }  # fmt: skip
+    head = {"specversion": "1.0", "id": f"shop/{event_id}", "source": "/", "subject": event_id, "time": NOW}
+    return orjson.dumps(head | {"type": "fiscalstream.notice", "data": data})
+
+
+async def write(stack, *values, partition=0, topic=None):
     async def prepared():
         with suppress(fiscalstream.TryAgainError):
             return await prepare(stack.settings)
 
     await eventually(prepared)
+    topic = topic or stack.topics.status
     async with AIOKafkaProducer(**client_options(stack.settings)) as producer:
-        await asyncio.gather(*[await producer.send(stack.topics.status, value, b"k", partition) for value in values])
+        await asyncio.gather(*[await producer.send(topic, value, b"k", partition) for value in values])
 
 
 def subscription(stack, group="", **options):
@@ -53,16 +68,37 @@ async def take(changes, count):
         return [(await anext(changes)).document.version for _ in range(count)]
 
 
-async def committed(stack, partition=0):
+async def committed(stack, partition=0, topic=None):
     async with reading(stack.settings, group_id=f"{stack.topics.status}-erp") as consumer:
-        return await consumer.committed(TopicPartition(stack.topics.status, partition))
+        return await consumer.committed(TopicPartition(topic or stack.topics.status, partition))
 
 
-async def commits(stack, offset, partition=0):
+async def commits(stack, offset, partition=0, topic=None):
     async def has_committed():
-        return await committed(stack, partition) == offset
+        return await committed(stack, partition, topic) == offset
 
     await eventually(has_committed)
+
+
+async def recreate(stack, *names):
+    administrator = Administrator(stack)
+    if existing := [name for name in names if name in await administrator.existing()]:
+        await administrator.delete(*existing)
+    await administrator.create(*[(name, 4, 1, stack.topics.config(name, 1)) for name in names])
+
+
+async def expire(stack, before):
+    async with administering(stack.settings) as admin:
+        await admin.delete_records({TopicPartition(stack.topics.status, 0): RecordsToDelete(before)})
+
+
+async def commit_from_outside(stack, commits):
+    """As an administrator's tool does it. `commits` has (partition, offset, metadata) by topic."""
+    group = f"{stack.topics.status}-erp"
+    async with reading(stack.settings, group_id=group) as consumer:
+        await consumer._coordinator.ensure_coordinator_known()
+        answer = await consumer._coordinator._send_req(OffsetCommitRequest(group, -1, "", -1, list(commits.items())))
+    assert not any(code for _, partitions in answer.topics for _, code in partitions), answer
 
 
 @asynccontextmanager
@@ -111,6 +147,143 @@ async def test_latest_skips_the_past_once_and_not_what_came_while_it_was_down(st
     await write(stack, record(3, "b"), partition=1)
     async with subscription(stack, start="latest") as changes:
         assert sorted(await take(changes, 2)) == [2, 3]
+
+
+async def test_a_new_group_that_skips_the_past_says_so(stack, caplog):
+    await write(stack, record(1))
+    async with subscription(stack, start="latest") as changes, running(take(changes, 1)):
+        await commits(stack, 1)
+    assert f"is new to {stack.topics.status}, and skips what is there already" in caplog.text
+
+
+async def test_kafka_is_told_to_keep_a_groups_offsets_and_its_marker(stack):
+    """The broker's shortest retention is a minute, so this reads the expiry that it has stored."""
+    await write(stack, record(1))
+    log = TopicPartition("__consumer_offsets", 0)
+    await commit_from_outside(stack, {stack.topics.status: [(0, 0, "")]})  # as the first release did: for 7 days
+    async with reading(stack.settings) as reader:
+        reader.assign([log])
+        reader.seek(log, (await reader.end_offsets([log]))[log])
+        async with subscription(stack) as changes:
+            await take(changes, 1)
+        expiries = {}
+        async with asyncio.timeout(60):
+            while len(expiries) < 5:  # four partitions, and the marker
+                stored = await reader.getone()
+                if stored.key[:2] in (b"\0\0", b"\0\1") and f"{stack.topics.status}-erp".encode() in stored.key:
+                    assert stored.value[:2] == b"\0\1"  # the version that ends with an expiry of its own
+                    expiries[stored.key] = int.from_bytes(stored.value[-8:]) / 1000
+    assert min(expiries.values()) > time.time() + 50 * 365 * 86400
+
+
+async def test_latest_reads_topics_that_were_rebuilt_while_it_was_down_from_their_start(stack, caplog):
+    await write(stack, record(1))
+    async with subscription(stack, start="latest") as changes, running(take(changes, 1)):
+        await commits(stack, 1)
+        await write(stack, notice("1"), topic=stack.topics.notices)
+    await recreate(stack, stack.topics.status, stack.topics.notices)
+    await write(stack, record(1), record(2))
+    async with subscription(stack, start="latest") as changes:
+        assert await take(changes, 2) == [1, 2]
+    assert "reads it from the start" in caplog.text
+
+
+async def test_stored_commits_are_understood_and_those_of_a_deleted_topic_skip_nothing(stack):
+    await write(stack, record(1), record(2))
+    sample = (Path(__file__).parents[1] / "stored/subscriber-commits.json").read_text()
+    commits = orjson.loads(sample.replace("<prefix>", stack.settings.topic_prefix))
+    for topic, entries in commits.items():  # the marker alone, and then an offset in a topic with another id too
+        await commit_from_outside(stack, {topic: entries})
+        async with subscription(stack, start="latest") as changes:
+            assert await take(changes, 1) == [1]
+
+
+@pytest.mark.parametrize("group", ["", None], ids=["in a group", "with none"])
+async def test_a_busy_subscriber_notices_a_rebuild_that_has_passed_its_offset(stack, group):
+    await write(stack, record(1), record(2))
+    async with subscription(stack, group) as changes:
+        assert await take(changes, 2) == [1, 2]
+        await recreate(stack, stack.topics.status)
+        await write(stack, *[record(n) for n in range(11, 16)])
+        assert await take(changes, 5) == [11, 12, 13, 14, 15]
+
+
+@pytest.mark.parametrize("has_ids", [True, False], ids=["with topic ids", "without"])
+async def test_running_subscribers_wait_for_a_deleted_topic_and_go_on(stack, caplog, monkeypatch, has_ids):
+    if not has_ids:
+        monkeypatch.setattr(metadata._Metadata, "_CLASSES", (MetadataRequest_v4,))
+    await write(stack, record(1))
+    await write(stack, notice("1"), topic=stack.topics.notices)
+    notices = fiscalstream.subscribe_notices(f"{stack.topics.status}-erp", settings=stack.settings)
+    async with aclosing(notices), subscription(stack, start="latest") as changes:
+        await anext(notices)  # so this member leads the group, and assigns the other's partitions
+        async with running(take(changes, 2)) as taking:
+            await commits(stack, 1)
+            await Administrator(stack).delete(stack.topics.status)
+            await eventually(lambda: f"{stack.topics.status} does not exist" in caplog.text)
+            await recreate(stack, stack.topics.status)
+            await write(stack, record(1), record(2))
+            assert await taking == [1, 2]
+
+
+async def test_changes_and_notices_under_one_name_each_have_their_own_start(stack):
+    topic, name = stack.topics.notices, f"{stack.topics.status}-erp"
+    await write(stack, record(1))
+    await write(stack, notice("old"), topic=topic)
+    async with subscription(stack) as changes:
+        assert await take(changes, 1) == [1]
+        notices = fiscalstream.subscribe_notices(name, start="latest", settings=stack.settings)
+        async with aclosing(notices), running(take_notice(notices)) as taking:
+            await commits(stack, 1, topic=topic)
+            await write(stack, notice("new"), topic=topic)
+            await write(stack, record(2))
+            assert await taking == "new"
+            assert await take(changes, 1) == [2]
+    await recreate(stack, stack.topics.status, topic)
+    await write(stack, record(1))
+    await write(stack, notice("again"), topic=topic)
+    notices = fiscalstream.subscribe_notices(name, start="latest", settings=stack.settings)
+    async with aclosing(notices), subscription(stack, start="latest") as changes:
+        assert await asyncio.gather(take_notice(notices), take(changes, 1)) == ["again", [1]]
+
+
+async def take_notice(notices):
+    return (await asyncio.wait_for(anext(notices), 90)).event_id
+
+
+async def test_records_that_expired_unread_stop_the_subscriber_until_its_offsets_are_reset(stack):
+    await write(stack, *[record(n) for n in range(1, 6)])
+    async with subscription(stack) as changes:
+        assert await take(changes, 2) == [1, 2]
+    await expire(stack, before=3)
+    for _ in range(2):
+        async with subscription(stack) as changes:
+            with pytest.raises(fiscalstream.NeedsOperatorError, match=r"offsets 1 to 2 of partition 0.*--to-earliest"):
+                await take(changes, 1)
+    await commit_from_outside(stack, {stack.topics.status: [(0, 3, "")]})
+    async with subscription(stack) as changes:
+        assert await take(changes, 2) == [4, 5]
+
+
+async def test_records_that_expired_after_they_were_read_stop_nobody_and_a_newcomer_is_told(stack, caplog):
+    await write(stack, record(1), record(2), record(3))
+    async with subscription(stack) as changes:
+        await take(changes, 3)
+    await expire(stack, before=2)
+    async with subscription(stack) as changes:
+        assert await take(changes, 1) == [3]
+    assert "expired" not in caplog.text
+    async with subscription(stack, None) as changes:
+        assert await take(changes, 1) == [3]
+    assert "without 2 records that have expired" in caplog.text
+
+
+async def test_an_offset_past_the_end_starts_the_partition_again(stack, caplog):
+    await write(stack, record(1))
+    await commit_from_outside(stack, {stack.topics.status: [(0, 50, "")]})
+    async with subscription(stack, start="latest") as changes:
+        assert await take(changes, 1) == [1]
+    assert "Offset 50 is past the end" in caplog.text
 
 
 async def test_it_waits_for_the_topic_without_naming_it(stack, caplog, monkeypatch):
@@ -174,14 +347,14 @@ async def test_a_rebalance_loses_nothing_that_was_fetched_or_in_hand(stack):
 async def test_a_caller_that_blocks_past_its_session_is_not_given_the_same_change_again(stack, monkeypatch):
     async def refused(*_):
         """As Kafka answers a former member while the group has others."""
-        raise CommitFailedError
+        raise UnknownMemberIdError
 
-    monkeypatch.setattr(AIOKafkaConsumer, "commit", refused)
-    joins, on_join = [], Progress.on_partitions_assigned
-    monkeypatch.setattr(Progress, "on_partitions_assigned", lambda *given: joins.append(on_join(*given)))
+    joins, on_join = [], Positions.on_partitions_assigned
+    monkeypatch.setattr(Positions, "on_partitions_assigned", lambda *given: joins.append(on_join(*given)))
     await write(stack, record(1))
     async with subscription(stack) as changes:
         assert await take(changes, 1) == [1]
+        monkeypatch.setattr(GroupOffsets, "commit", refused)
         time.sleep(stack.settings.session_timeout + 1)  # noqa: ASYNC251
         async with running(take(changes, 1)) as taking:
             await eventually(lambda: len(joins) == 2)

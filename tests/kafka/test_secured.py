@@ -8,15 +8,16 @@ import orjson
 import pytest
 import trustme
 import uvloop
-from aiokafka import AIOKafkaProducer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 import fiscalstream
 from fiscalstream import simulator
 from fiscalstream.errors import FiscalstreamError, NeedsOperatorError, TryAgainError
-from fiscalstream.kafka.connection import client_options, probe
+from fiscalstream.kafka.connection import Consumer, Producer, client_options, probe
 from fiscalstream.kafka.installation import prepare
 from fiscalstream.kafka.publisher import Publisher
 from ingress.service import open_spool
+from tests.client.test_subscribe import record, take, write
 from tests.kafka.secured import PASSWORD, USERS, SecuredBroker
 from tests.kafka.tools import Administrator, cli, deliveries, installed, patiently, settings_of
 from tests.support.stack import Stack, eventually, outcomes_of
@@ -230,8 +231,9 @@ async def test_every_role_runs_on_exactly_the_printed_topics_and_acls(broker, st
         assert PASSWORD not in ran.out + ran.err
     replayed = await cli(operator, "dead-letters", "replay", "--all", "--json")
     assert [outcome["id"] for outcome in replayed.values] == [letter["id"]], replayed
-    async with aclosing(fiscalstream.subscribe(None, settings=settings_of(operator))) as tail:
-        assert (await asyncio.wait_for(anext(tail), 60)).document.subject in documents
+    for command in (["tail"], ["tail", "--notices"]):
+        ran = await asyncio.wait_for(cli(operator, *command, "--from-start", "--count", 1, "--json"), 60)
+        assert (ran.status, len(ran.values)) == (0, 1), ran
 
     # A worker with no store reads the changelog, which the first never had to.
     stack.worker.stop(signal.SIGTERM)
@@ -249,7 +251,7 @@ async def test_sasl_plain_publishes(broker, stack, listener):
     settings = settings_of(stack.variables | broker.sasl("ingress", "PLAIN") | at(broker, listener) | clear)
     async with aclosing(await patiently(lambda: Publisher.connect(settings))) as publisher:
         await publisher.publish(sent := deliveries(1))
-    assert [record.value for record in await stack.read(stack.topics.deliveries)] == [sent[0].body]
+    assert [one.value for one in await stack.read(stack.topics.deliveries)] == [sent[0].body]
 
 
 @pytest.mark.parametrize(
@@ -288,6 +290,15 @@ async def test_a_subscriber_that_may_not_join_its_group_says_so(broker, stack):
         await asyncio.wait_for(anext(changes), 60)
 
 
+async def test_a_subscriber_with_the_first_releases_acls_reads_on_and_is_told_what_to_add(broker, stack, caplog):
+    await provision(stack, without=("User:subscriber", "Read", stack.topics.installation))
+    await write(stack, record(1))
+    settings = settings_of(stack.variables | broker.sasl("subscriber"))
+    async with aclosing(fiscalstream.subscribe(group_of(stack), settings=settings)) as changes:
+        assert await take(changes, 1) == [1]
+    assert f"allow this user Read on {stack.topics.installation}" in caplog.text
+
+
 async def test_a_user_that_may_not_create_topics_is_sent_to_the_administrator_and_one_that_may_does(broker, stack):
     printed = await cli(stack.variables, "topics", "--principal=worker=User:worker")
     acls = "\n".join(line for line in printed.out.splitlines() if "User:worker" in line)
@@ -299,17 +310,18 @@ async def test_a_user_that_may_not_create_topics_is_sent_to_the_administrator_an
     assert (await installed(settings)).partitions == 2
 
 
-@pytest.mark.parametrize(("whose", "comes_back"), [("ours", False), ("another's", True)])
-async def test_no_client_of_ours_brings_a_deleted_topic_back(stack, whose, comes_back):
+@pytest.mark.parametrize(
+    ("kind", "comes_back"), [(Producer, False), (Consumer, False), (AIOKafkaProducer, True), (AIOKafkaConsumer, True)]
+)
+async def test_no_client_of_ours_brings_a_deleted_topic_back(stack, kind, comes_back):
     administrator, topic = Administrator(stack), stack.topics.deliveries
-    options = (
-        client_options(stack.settings) if whose == "ours" else {"bootstrap_servers": stack.settings.kafka_bootstrap}
-    )
+    options = client_options(stack.settings) | ({"client_id": "another"} if comes_back else {})
     await administrator.create((topic, 2, 1, {}))
-    async with AIOKafkaProducer(**options) as producer:
-        assert await producer.partitions_for(topic) == {0, 1}
+    async with kind(**options) as one:
+        client = one.client if isinstance(one, AIOKafkaProducer) else one._client
+        assert await client._wait_on_metadata(topic) == {0, 1}
         await administrator.delete(topic)
-        await producer.client.force_metadata_update()
+        await client.force_metadata_update()
     if comes_back:
         await administrator.until(lambda existing: topic in existing)
     else:

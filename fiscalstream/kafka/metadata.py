@@ -1,0 +1,89 @@
+"""Asking Kafka for a topic's id, which tells a recreated topic from the one that had its name before."""
+
+from typing import Any, NamedTuple
+
+from aiokafka import errors
+from aiokafka.protocol.api import Request, RequestStruct, Response
+from aiokafka.protocol.metadata import MetadataRequest_v4
+from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Int64, Schema, TaggedFields
+
+
+class TopicInfo(NamedTuple):
+    id: str  # empty where the broker has no topic ids, as before Kafka 2.8
+    partitions: int
+
+
+async def describe_topic(client: Any, topic: str) -> TopicInfo | None:
+    """Asks any broker of an AIOKafkaClient. None if there is no such topic; it creates none."""
+    try:
+        # On a connection of its own: a consumer's usual one is held up by each fetch that waits for records.
+        answer = await client.send(client.get_random_node(), _Metadata(topic), group="metadata")
+    except errors.NodeNotReadyError:
+        client.force_metadata_update()  # that broker may have left the cluster
+        raise
+    (found,) = answer.to_object()["topics"]
+    if found["error_code"] == errors.UnknownTopicOrPartitionError.errno:
+        return None
+    if found["error_code"]:
+        raise errors.for_code(found["error_code"])(topic)
+    halves = found.get("id_high", 0), found.get("id_low", 0)
+    topic_id = b"".join(map(Int64.encode, halves)).hex() if any(halves) else ""
+    return TopicInfo(topic_id, len(found["partitions"]))
+
+
+# Version 10 of Kafka's Metadata request is the first with topic ids, and aiokafka stops at 5.
+_TEXT, _TAGS = CompactString("utf-8"), ("tags", TaggedFields)
+_ID = ("id_high", Int64), ("id_low", Int64)
+_PARTITIONS = CompactArray(
+    ("error_code", Int16),
+    *[(name, Int32) for name in ("partition", "leader", "leader_epoch")],
+    *[(name, CompactArray(Int32)) for name in ("replicas", "isr", "offline_replicas")],
+    _TAGS,
+)
+_TOPICS = CompactArray(
+    ("error_code", Int16),
+    ("topic", _TEXT),
+    *_ID,
+    ("is_internal", Boolean),
+    ("partitions", _PARTITIONS),
+    ("authorized_operations", Int32),
+    _TAGS,
+)
+
+
+class _MetadataResponseV10(Response):  # type: ignore[misc]
+    API_KEY, API_VERSION = 3, 10
+    SCHEMA = Schema(
+        ("throttle_time_ms", Int32),
+        ("brokers", CompactArray(("node_id", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT), _TAGS)),
+        ("cluster_id", _TEXT),
+        ("controller_id", Int32),
+        ("topics", _TOPICS),
+        ("cluster_authorized_operations", Int32),
+        _TAGS,
+    )
+
+
+class _MetadataRequestV10(RequestStruct):  # type: ignore[misc]
+    API_KEY, API_VERSION, RESPONSE_TYPE, FLEXIBLE_VERSION = 3, 10, _MetadataResponseV10, True
+    SCHEMA = Schema(
+        ("topics", CompactArray(*_ID, ("topic", _TEXT), _TAGS)),
+        ("allow_auto_topic_creation", Boolean),
+        ("include_cluster_authorized_operations", Boolean),
+        ("include_topic_authorized_operations", Boolean),
+        _TAGS,
+    )
+
+
+class _Metadata(Request[MetadataRequest_v4 | _MetadataRequestV10]):  # type: ignore[misc]
+    """aiokafka picks the later of the two versions that the broker knows."""
+
+    API_KEY = 3
+
+    def __init__(self, topic: str) -> None:
+        self._topic = topic
+
+    def build(self, version: Any) -> Any:
+        if version is MetadataRequest_v4:
+            return version([self._topic], False)
+        return version([(0, 0, self._topic, {})], False, False, False, {})
