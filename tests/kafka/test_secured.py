@@ -184,6 +184,9 @@ async def test_with_a_wrong_password_services_and_commands_say_so_and_never_show
     ingress, worker = stack.launch("ingress", **wrong), stack.launch("worker", **wrong)
     await eventually(lambda: "name or password" in ingress.log and not worker.alive)
     assert worker.stop() == 1
+    await stack.ready(ingress)
+    assert await stack.post(DAY.webhooks[0], ingress) == 200
+    assert await stack.metric(ingress, "fiscalstream_ingress_spool_deliveries") == 1
     gone = {"INGRESS_URL": ingress.url, "API_URL": worker.url}
     ran = [await cli(stack.variables | wrong | gone, command) for command in ("topics", "doctor")]
     assert [one.status for one in ran] == [1, 1]
@@ -327,3 +330,12 @@ async def test_no_client_of_ours_brings_a_deleted_topic_back(stack, kind, comes_
     else:
         await administrator.create((stack.topics.status, 1, 1, {}))  # the broker creates topics in order
         assert topic not in await administrator.existing()
+
+
+async def test_a_worker_does_not_bring_a_deleted_topic_back(stack):
+    administrator, worker = Administrator(stack), stack.launch("worker")
+    await stack.ready(worker)
+    await administrator.delete(stack.topics.deliveries, stack.topics.notices)
+    await asyncio.sleep(2)  # its fetches fail at once, and each failure makes it ask about the topic
+    await administrator.create((stack.topics.notices, 1, 1, {}))  # the broker creates topics in order
+    assert stack.topics.deliveries not in await administrator.existing()
