@@ -18,18 +18,16 @@ async def reason_to_hold(pasted: str) -> str | None:
         return "that is not an access key"
     try:
         async with fiscalstream.Client(patience=5) as client:
-            documents = [document async for document in client.documents(access_key=key)]
+            answer = await client.key(key)
     except fiscalstream.FiscalstreamError as error:
         return str(error)
-    for document in documents:
-        # A document is also found by the keys that it had before it was issued again.
-        if document.access_key != key:
-            return f"{document.subject} now has another key: print it again"
-        if document.clearance != "release":
-            return f"{document.subject} is {' '.join([document.status, *document.flags])}"
-        if document.id is None:
-            return "only a check of this key is known, and no document of ours"
-    return None if documents else "no document has this key yet"
+    if answer is None:
+        return "no document has this key yet"
+    if answer.clearance != "release":
+        return f"this key of {answer.subject} is {' '.join([answer.status, *answer.flags])}"
+    if answer.subject.endswith(f"/nfe/{key}"):
+        return "only a check of this key is known, and no document of ours"
+    return None
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ __all__ = [
     "Client",
     "Document",
     "FiscalstreamError",
+    "KeyStatus",
     "NeedsOperatorError",
     "Notice",
     "Settings",
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from fiscalstream.client.lookups import Client
     from fiscalstream.client.subscription import subscribe, subscribe_notices
     from fiscalstream.errors import BadRequestError, FiscalstreamError, NeedsOperatorError, TryAgainError
-    from fiscalstream.models import Change, Document, Notice
+    from fiscalstream.models import Change, Document, KeyStatus, Notice
     from fiscalstream.settings import Settings, load_settings
 else:
     # Loaded on first use: the services import this package too, and need none of the client.
@@ -33,7 +34,7 @@ else:
         "client.lookups": ("Client",),
         "client.subscription": ("subscribe", "subscribe_notices"),
         "errors": ("BadRequestError", "FiscalstreamError", "NeedsOperatorError", "TryAgainError"),
-        "models": ("Change", "Document", "Notice"),
+        "models": ("Change", "Document", "KeyStatus", "Notice"),
         "settings": ("Settings", "load_settings"),
     }
 

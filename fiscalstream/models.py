@@ -27,6 +27,7 @@ FLAGS = (
     "possibly_authorized",
     "possibly_canceled",
     "rejected_after_contingency",
+    "unreadable_event",
     "verification_rejected",
 )
 ATTENTION_REASONS = (
@@ -41,7 +42,8 @@ ATTENTION_REASONS = (
 Time = Annotated[datetime, PlainSerializer(write_time, when_used="json")]
 Status = Annotated[str, Field(description=f"One of {', '.join(STATUSES)}.")]
 KindName = Annotated[str, Field(description="One of nfe, nfce, cte, dce, nfse.")]
-Origin = Annotated[str, Field(description="webhook or import.")]
+Flags = Annotated[list[str], Field(description=f"Any of {', '.join(FLAGS)}.")]
+Origin = Annotated[str, Field(description="webhook or import, or rules where an upgrade changed the rules.")]
 Item = TypeVar("Item")
 
 
@@ -61,6 +63,31 @@ class OtherKey(Record):
     number: str | None
     series: str | None
     status: Status
+    flags: Flags = []
+    """Those of this key alone."""
+    issued_at: Time | None = None
+    authorized_at: Time | None = None
+    authorization_protocol: str | None = None
+    canceled_at: Time | None = None
+    cancellation_protocol: str | None = None
+    substituted_by: str | None = None
+    pdf_url: str | None = Field(None, repr=False)
+    xml_url: str | None = Field(None, repr=False)
+    digest: str | None = None
+
+
+class KeyStatus(Record):
+    """How one access key stands, whether its document shows it, has replaced it or only had it rejected."""
+
+    access_key: str
+    status: Status
+    clearance: Literal["release", "hold"]
+    """Whether goods may leave under this key."""
+    flags: Flags
+    number: str | None
+    series: str | None
+    subject: str
+    """The document that holds the key. Of several, the one that gives the most cautious answer."""
 
 
 class Verification(Record):
@@ -95,13 +122,14 @@ class Document(Record):
     status: Status
     clearance: Literal["release", "hold"]
     """Whether the goods may leave."""
-    flags: Annotated[list[str], Field(description=f"Any of {', '.join(FLAGS)}.")]
+    flags: Flags
     reason: Reason | None
     """The latest rejection's, while the status is rejected."""
     access_key: str | None
     number: str | None
     series: str | None
     issuer_tax_id: str | None
+    """A CNPJ, or a CPF after three zeros, from the access key or else the DPS id."""
     month: str | None
     """YYYY-MM, the issuer's own month."""
     issued_at: Time | None
@@ -220,15 +248,23 @@ class Book(Record):
     """A month of one issuer's series."""
 
     app: str
-    issuer_tax_id: str
+    issuer_tax_id: str | None
+    """Null for documents with no key, where their company has no known issuer or several."""
+    company_id: str | None
+    """Only where the issuer is null."""
     kind: KindName
+    state: str | None
+    """Such as SP. One CPF numbers its notes apart in each state."""
     series: str | None
     first: int | None
     last: int | None
+    """With first, the range of the numbers used in the month."""
     counts: dict[str, int]
     """Access keys that used up a number, by status."""
     gaps: list[tuple[int, int]]
-    """Ranges of numbers that no key of any month used. Voiding sends no webhook, so each may be voided."""
+    """Ranges of this month's numbers that nothing used. Voiding sends no webhook, so each may be voided."""
+    doubtful: list[tuple[int, int]]
+    """Ranges of numbers that were rejected because SEFAZ may hold them already. Look them up; never void them."""
 
 
 class LastEvent(Record):

@@ -39,7 +39,7 @@ class AppSettings(BaseModel):
     secret: SecretStr
     """The application's `app_secret`. The ingress needs at least one; workers need none."""
     token: SecretStr | None = None
-    """The callback token. If set, `token` or `x-token` must match, and the quarantine is on."""
+    """The callback token. If set, `token` or `x-token` must match, and a wrong secret loses nothing."""
     previous_secret: SecretStr | None = None
     """Also accepted, for rotation."""
     previous_token: SecretStr | None = None

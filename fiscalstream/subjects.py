@@ -1,9 +1,39 @@
 """The names of documents and notices, which are also their Kafka keys and URL paths."""
 
 import re
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 _is_plain = re.compile(r"[A-Za-z0-9._~-]*").fullmatch
+
+
+class DocumentSubject(NamedTuple):
+    """A document that the company issued under an id of its own."""
+
+    app: str
+    kind: str
+    company_id: str
+    id: str
+
+
+class KeySubject(NamedTuple):
+    """An access key, which gathers the events that name an NF-e by nothing else."""
+
+    app: str
+    access_key: str
+
+
+Subject = DocumentSubject | KeySubject
+
+
+def parse(name: str) -> Subject | None:
+    """None for a Kafka key that names no document: a notice's, or an unreadable body's."""
+    match split(name):
+        case [app, kind, company_id, document_id]:
+            return DocumentSubject(app, kind, company_id, document_id)
+        case [app, "nfe", access_key]:
+            return KeySubject(app, access_key)
+    return None
 
 
 def join(*segments: str) -> str:
@@ -13,9 +43,9 @@ def join(*segments: str) -> str:
     return "/".join(quote(segment, safe="") for segment in segments)
 
 
-def split(subject: str) -> list[str]:
-    segments = subject.split("/")
-    return [unquote(segment) for segment in segments] if "%" in subject else segments
+def split(name: str) -> list[str]:
+    segments = name.split("/")
+    return [unquote(segment) for segment in segments] if "%" in name else segments
 
 
 def canonical(path: str) -> str:
@@ -24,5 +54,5 @@ def canonical(path: str) -> str:
 
 
 def of_key(app: str, access_key: str) -> str:
-    """The subject that gathers what is known of an NF-e by its access key alone."""
+    """The name of a KeySubject."""
     return join(app, "nfe", access_key)

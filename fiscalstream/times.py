@@ -38,3 +38,8 @@ def from_millis(millis: int) -> str:
 @lru_cache(maxsize=8192)  # a batch's times are asked for by the metrics and again by the index
 def to_millis(written: str) -> int:
     return (datetime.fromisoformat(written) - _EPOCH) // _MILLISECOND
+
+
+def month_in_sao_paulo(moment: datetime) -> str:
+    """As YYYY-MM."""
+    return moment.astimezone(SAO_PAULO).isoformat()[:7]

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from fiscalstream.settings import Settings
-from streams.agent.pipeline import Pipeline
 from streams.fatal import exit_on_error
 from streams.membership import Membership
 from streams.mends.app import App, AsFetched
 from streams.mends.consumer import Batch
 from streams.monitor import TopicMonitor
+from streams.processor.pipeline import Pipeline
 
 
 def build(settings: Settings, membership: Membership, pipeline: Pipeline, monitor: TopicMonitor) -> App:

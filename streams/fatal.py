@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from fiscalstream.logs import describe, log
-from streams.table.database import condemn_if_damaged, disk_trouble
+from streams.store.database import disk_trouble
+from streams.store.store import mark_if_corrupt
 
 
 def die(error: BaseException, status: int = 1) -> NoReturn:
@@ -25,5 +26,5 @@ def exit_on_error(directory: Path) -> Iterator[None]:
         yield
     except Exception as error:
         with suppress(OSError):
-            condemn_if_damaged(directory, error)
+            mark_if_corrupt(directory, error)
         die(disk_trouble(directory, error) or error)

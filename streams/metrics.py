@@ -2,7 +2,6 @@
 
 from bisect import bisect
 from collections.abc import Iterator
-from itertools import chain
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
 from prometheus_client.core import HistogramMetricFamily, Metric
@@ -12,7 +11,7 @@ from prometheus_client.utils import floatToGoString
 from fiscalstream.logs import Sparingly
 from fiscalstream.times import to_millis
 from fiscalstream.vendor.values import Why
-from streams.agent.step import Step
+from streams.processor.processor import Processor
 
 _BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600, 3600, float("inf"))
 
@@ -48,16 +47,16 @@ class Metrics:
             self._dead_letters.labels(why)
         self._log = Sparingly()
 
-    def settled(self, step: Step, now: float) -> None:
-        self._duplicates.inc(step.outcomes["duplicate"])
-        self._replayed.inc(step.outcomes["replayed"])
-        rows = list(chain.from_iterable(step.draft.rows.values()))
+    def settled(self, processor: Processor, now: float) -> None:
+        self._duplicates.inc(processor.counts["duplicate"])
+        self._replayed.inc(processor.counts["replayed"])
+        rows = [row for written in processor.batch.rows.values() for row, _ in written]
         published = [row for row in rows if row.record]
         self._latency.observe([now - to_millis(row.delivery.received_at) / 1000 for row in published])
         notices = sum([row.type == "notice" for row in published])
         self._published["status"].inc(len(published) - notices)
         self._published["notices"].inc(notices)
-        for reason in [row.reason for row in rows if row.reason]:
+        for reason in [row.reason for row in rows if row.type == "dead"]:
             self._published["dead-letters"].inc()
             self._dead_letters.labels(reason).inc()
             self._log.warn(f"A dead letter ({reason}): see `fiscalstream dead-letters list`")

@@ -14,10 +14,10 @@ from fiscalstream.kafka.losses import Losses, find_losses, partitions_in_use
 from fiscalstream.kafka.topic_ids import topic_ids
 from fiscalstream.logs import Sparingly, log
 from fiscalstream.settings import Settings
-from streams.agent import checkpoint
-from streams.agent.pipeline import Pipeline
 from streams.membership import Membership
 from streams.metrics import Metrics
+from streams.processor import checkpoint
+from streams.processor.pipeline import Pipeline
 
 _EVERY_SECONDS = 30
 _ASK_SECONDS = 10

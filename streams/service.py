@@ -16,19 +16,19 @@ from fiscalstream.kafka.installation import Installation, prepare
 from fiscalstream.kafka.sender import Sender
 from fiscalstream.logs import Sparingly, describe, log
 from fiscalstream.settings import Settings
-from streams.agent.pipeline import Pipeline
 from streams.api.context import Worker
 from streams.app import build
-from streams.fatal import die
+from streams.fatal import die, exit_on_error
 from streams.membership import Membership
 from streams.mends.app import App
 from streams.metrics import Metrics
 from streams.monitor import TopicMonitor
+from streams.processor.pipeline import Pipeline
+from streams.queries.local_queries import LocalQueries
+from streams.queries.queries import Queries
+from streams.queries.router import Router, peer_session
 from streams.server import serving
-from streams.table.store import Store
-from streams.views.cluster import Cluster
-from streams.views.owner import Owner
-from streams.views.queries import Queries
+from streams.store.store import Store
 from streams.watchdog import Watchdog
 
 _SEND_SECONDS = 60
@@ -56,17 +56,17 @@ async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None
     settings, membership, watchdog = worker.settings, worker.membership, worker.watchdog
     async with AsyncExitStack() as stack:
         installation, sender, reader = await _reach_kafka(settings, stack)
-        store = stack.enter_context(closing(_open_store(directory, installation)))
+        store = stack.enter_context(closing(await asyncio.to_thread(_open_store, directory, installation)))
         pipeline = Pipeline(installation, store, sender, membership, worker.metrics)
         monitor = TopicMonitor(settings, pipeline, reader, membership, worker.metrics)
         app = build(settings, membership, pipeline, monitor)
-        owner = stack.enter_context(closing(Owner(membership, store, lambda: watchdog.lag(app))))
-        cluster = Cluster(membership, owner, installation.partitions, settings.required_api_token())
-        await stack.enter_async_context(aclosing(cluster))
-        worker.started = Queries(cluster, settings.offline_overdue_hours)
+        local = stack.enter_context(closing(LocalQueries(membership, store, lambda: watchdog.lag(app))))
+        peers = await stack.enter_async_context(peer_session(settings.required_api_token()))
+        router = Router(membership, local, installation.partitions, peers)
+        worker.started = Queries(router, settings.offline_overdue_hours)
         hosting.collect_garbage_rarely(200_000)
         async with hosting.running(
-            _faust(app, stopping), watchdog.watch(app), watchdog.ask_kafka(app), monitor.watch()
+            _faust(app, stopping), watchdog.watch(app), watchdog.ask_kafka(app), monitor.watch(), _rederive(pipeline)
         ) as tasks:
             try:
                 await hosting.until(stopping, tasks)
@@ -95,11 +95,16 @@ async def _reach_kafka(settings: Settings, stack: AsyncExitStack) -> tuple[Insta
 
 def _open_store(directory: Path, installation: Installation) -> Store:
     try:
-        return Store(directory, installation.id)
+        return Store(directory, installation)
     except (sqlite3.Error, OSError) as error:
         raise NeedsOperatorError(
             f"the store in {directory} cannot be opened ({error}): free or repair its disk"
         ) from None
+
+
+async def _rederive(pipeline: Pipeline) -> None:
+    with exit_on_error(pipeline.store.directory):
+        await pipeline.rederive()
 
 
 async def _faust(app: App, stopping: asyncio.Event) -> None:

@@ -42,7 +42,7 @@ class Watchdog:
                 lag = self.lag(app)
                 position = (
                     sum(point.confirmed for point in pipeline.checkpoints.values()),
-                    sum(progress.end for progress in pipeline.store.progress.values()),
+                    sum(one.progress.end for one in pipeline.store.values()),
                     pipeline.pages_resent,
                 )
                 is_waiting = self._is_waiting_for_kafka() or (membership.is_serving and not lag)

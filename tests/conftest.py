@@ -10,6 +10,7 @@ from fiscalstream.kafka.connection import probe
 from fiscalstream.settings import Settings
 from tests.support.processes import Service, environment
 from tests.support.stack import Stack, eventually
+from tests.support.table import Table
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -59,6 +60,11 @@ def kafka(tmp_path_factory):
 async def stack(kafka, tmp_path):
     async with Stack(tmp_path, kafka) as fresh:
         yield fresh
+
+
+@pytest.fixture
+def table(tmp_path):
+    return Table(tmp_path)
 
 
 @pytest.hookimpl(wrapper=True)

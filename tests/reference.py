@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
+from fiscalstream.lifecycle.codes import CANCEL_REFUSALS, REJECTIONS, Meaning
 from fiscalstream.settings import AppSettings, Settings
-from fiscalstream.vendor.catalogue import EVENT_TYPES
+from fiscalstream.vendor.catalogue import EVENT_TYPES, KINDS
 
 DOCS = Path(__file__).parent.parent / "docs"
 _BECOMES = {"result": "fact", "keyed": "fact, by key", "notice": "notice"}
@@ -14,6 +15,14 @@ def events():
     yield from ("| Event type | Meaning | Becomes |", "|---|---|---|")
     for event in EVENT_TYPES.values():
         yield f"| `{event.name}` | {event.meaning} | {_BECOMES[event.becomes]} |"
+
+
+def codes():
+    yield from ("| Kind | Exists already | Denied, which uses up the number | Canceled already |", "|---|---|---|---|")
+    for kind in KINDS.values():
+        denied = [code for code, meaning in REJECTIONS[kind.name].items() if meaning is Meaning.DENIED]
+        exists = [code for code in REJECTIONS[kind.name] if code not in denied]
+        yield f"| {kind.tipo} | {', '.join(exists)} | {', '.join(denied)} | {', '.join(CANCEL_REFUSALS[kind.name])} |"
 
 
 def settings():
@@ -32,7 +41,7 @@ def regenerated(text):
     return re.sub(r"(<!-- generated: (\w+) -->).*?<!-- end -->", table, text, flags=re.DOTALL)
 
 
-TABLES = {"events": events, "settings": settings}
+TABLES = {"codes": codes, "events": events, "settings": settings}
 PAGES = [DOCS / "lifecycle.md", DOCS / "settings.md"]
 
 if __name__ == "__main__":

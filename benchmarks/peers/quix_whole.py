@@ -1,7 +1,7 @@
 """The whole job in Quix Streams, with our library's reader, fold and records, and default settings.
 
 A subject's rows are one list in its state. For documents with a few events that is the cheapest
-form: one read and one write each. The access-key join follows streams/agent/step.py.
+form: one read and one write each. The access-key join follows streams/processor/join.py.
 """
 
 import os
@@ -14,7 +14,7 @@ from quixstreams.models.serializers import Serializer
 from fiscalstream import subjects
 from fiscalstream.delivery import Delivery
 from fiscalstream.lifecycle import events
-from fiscalstream.lifecycle.fold import DocumentFold, KeyFold, claims_key, merged
+from fiscalstream.lifecycle.fold import claims_key, fold_for, merged
 from fiscalstream.times import from_millis
 from fiscalstream.vendor.reader import read_fact, read_notice
 from fiscalstream.vendor.routing import locate
@@ -104,13 +104,13 @@ def decide(key: str, delivery: Delivery, kind: str, sender: str, timestamp: int,
     elif claimants:
         document, hops = None, [hop(claimant, delivery, "fact", key) for claimant in claimants]
     else:
-        parts = subjects.split(key)
-        fold = DocumentFold(key, *parts) if len(parts) == 4 else KeyFold(parts[0], parts[2])
+        fold = fold_for(key, subjects.parse(key))
         for row in rows:
             fold.add(fact_in(row))
         fold.add(fact)
         document, hops = fold.state(), []
-    record = events.next_version(last, document, fact, delivery, from_millis(timestamp)) if document else None
+    cause = events.Cause(fact.event_id, fact.event_type, delivery.origin)
+    record = events.next_version(last, document, cause, delivery, from_millis(timestamp)) if document else None
     write(row_type, name, record)
     return [Output(STATUS, key, record, CLOUD_EVENT), *hops] if record else hops
 

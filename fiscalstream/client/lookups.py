@@ -12,7 +12,18 @@ from yarl import URL
 
 from fiscalstream import subjects
 from fiscalstream.errors import BadRequestError, NeedsOperatorError, TryAgainError
-from fiscalstream.models import AttentionItem, Book, DeadLetter, Document, Feed, HistoryEntry, Notice, Page, Problem
+from fiscalstream.models import (
+    AttentionItem,
+    Book,
+    DeadLetter,
+    Document,
+    Feed,
+    HistoryEntry,
+    KeyStatus,
+    Notice,
+    Page,
+    Problem,
+)
 from fiscalstream.settings import PREFIX, Settings, load_settings
 
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -76,6 +87,16 @@ class Client:
         except _UnknownError:
             return None
 
+    async def key(self, access_key: str, *, app: str | None = None) -> KeyStatus | None:
+        """Whether goods may leave under this very key, as pasted. None if no event has named it.
+
+        Ask this when you hold a key: a document's own clearance is that of the key that it shows now.
+        """
+        try:
+            return await self._get(KeyStatus, f"keys/{subjects.join(access_key)}", {"app": app})
+        except _UnknownError:
+            return None
+
     async def history(self, subject: str) -> list[HistoryEntry]:
         """Its distinct events in the order applied. Empty for an unknown subject."""
         try:
@@ -84,7 +105,7 @@ class Client:
             return []
 
     def documents(self, **filters: Unpack[DocumentFilters]) -> AsyncGenerator[Document, None]:
-        """All but the merged. An access key may be as pasted, and a time without a zone is UTC."""
+        """All but the merged. A time without a zone is UTC. A key or a number finds replaced keys too: see `key`."""
         return self._list(Document, "documents", filters)
 
     def notices(
@@ -110,7 +131,7 @@ class Client:
     def month(
         self, month: str, *, app: str | None = None, issuer_tax_id: str | None = None
     ) -> AsyncGenerator[Book, None]:
-        """The books of a YYYY-MM, one per issuer, kind and series."""
+        """The books of a YYYY-MM, one per issuer, kind, state and series."""
         return self._list(Book, f"months/{subjects.join(month)}", {"app": app, "issuer_tax_id": issuer_tax_id})
 
     async def feed(self) -> Feed:

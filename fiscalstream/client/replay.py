@@ -21,8 +21,8 @@ from fiscalstream.settings import PREFIX, Settings
 
 _READ_SECONDS = 20
 _BATCH = 50
-# The replay itself, its hop to today's key, and an NF-e's claim there and back.
-_LONGEST_CHAIN = 4
+# The replay itself, its hop to today's key, an NF-e's claim there and back, and the resolution.
+_LONGEST_CHAIN = 5
 _ELSEWHERE = f"check that {PREFIX}KAFKA_BOOTSTRAP and {PREFIX}TOPIC_PREFIX are the workers' own"
 
 
@@ -32,10 +32,16 @@ async def body_of(settings: Settings, letter: DeadLetter) -> bytes:
 
 
 async def replay(
-    settings: Settings, letters: Sequence[DeadLetter], *, wait: float, on_sent: Callable[[int], None]
+    settings: Settings,
+    letters: Sequence[DeadLetter],
+    *,
+    wait: float,
+    on_sent: Callable[[int], None],
+    dismiss: bool = False,
 ) -> None:
     """On return the workers have decided: a letter that the API still lists is still unreadable.
 
+    With `dismiss` they take each letter off the list unread.
     Raises TryAgainError if they have not within `wait` seconds. The replay then still stands.
     """
     async with (
@@ -46,7 +52,8 @@ async def replay(
             batch = []
             for letter in letters[first : first + _BATCH]:
                 delivery, hop = await _original(reader, installation, losses, letter)
-                batch.append(records.outgoing(installation, letter.key, delivery, hop or Hop(HopKind.FORWARD)))
+                hop = Hop(HopKind.RESOLVED) if dismiss else hop or Hop(HopKind.FORWARD)
+                batch.append(records.outgoing(installation, letter.key, delivery, hop))
             await publisher.send(batch)
             on_sent(len(batch))
         try:

@@ -5,16 +5,17 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
+from fiscalstream import subjects
 from fiscalstream.delivery import Delivery
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka.installation import Installation
 from fiscalstream.kafka.sender import Headers, Outgoing
 from fiscalstream.kafka.topics import partition_for
+from fiscalstream.subjects import DocumentSubject, KeySubject
 from fiscalstream.times import from_millis, read_time
 
 CLOUD_EVENT: Headers = [("content-type", b"application/cloudevents+json")]
 _HOP = "fiscalstream-hop"
-_HOP_FORMAT = "1"
 # The format, the kind and the subject. No subject of ours comes near the limit, and a row's key must hold it.
 _HOP_HEADER = re.compile(rb"([1-9][0-9]{0,8}):([A-Za-z0-9_-]+):([ -~]{0,16384})")
 _NAMES = ["fiscalstream-" + name.replace("_", "-") for name in Delivery._fields[1:]]
@@ -25,11 +26,16 @@ class HopKind(StrEnum):
     CLAIM = "claim"  # document to access key: `subject` claims you
     FACT = "fact"  # access key to document: a fact to take over
     CLAIMED = "claimed"  # access key to document: you have all my facts, so apply your claim
-    RESOLVED = "resolved"  # to a dead letter's key: it has been read after all
+    RESOLVED = "resolved"  # to a dead letter's key: it has been read after all, or dismissed
+    UNREADABLE = "unreadable"  # to a subject: this body, a dead letter of the key `subject`, names you
+    READABLE = "readable"  # that dead letter is resolved
+    REDERIVE = "rederive"  # to a subject: apply the rules whose version is `subject`
+    REDERIVED_SOME = "rederived-some"  # the partition's subjects up to this key have been compared with those rules
+    REDERIVED_ALL = "rederived-all"
 
 
-# A claim names an NF-e by its company and id, and the answers name an access key.
-_SUBJECT_SEGMENTS = {HopKind.CLAIM: 4, HopKind.FACT: 3, HopKind.CLAIMED: 3}
+# The format in which each kind first came, and is still written. The first five are of format 1.
+_FORMAT_OF = {kind: 1 if position < 5 else 2 for position, kind in enumerate(HopKind)}
 
 
 class Hop(NamedTuple):
@@ -39,7 +45,7 @@ class Hop(NamedTuple):
     subject: str = ""
 
     def header(self) -> tuple[str, bytes]:
-        return _HOP, f"{_HOP_FORMAT}:{self.kind}:{self.subject}".encode()
+        return _HOP, f"{_FORMAT_OF[self.kind]}:{self.kind}:{self.subject}".encode()
 
 
 def headers_of(delivery: Delivery) -> Headers:
@@ -72,7 +78,7 @@ def _hop_in(header: bytes) -> Hop | None:
     if not (parts := _HOP_HEADER.fullmatch(header)):
         return None
     version, name, subject = (part.decode() for part in parts.groups())
-    if version != _HOP_FORMAT:
+    if int(version) > max(_FORMAT_OF.values()):
         raise NeedsOperatorError(
             f"the deliveries topic holds a hop of format {version}, which this release does not know: upgrade"
         )
@@ -80,7 +86,10 @@ def _hop_in(header: bytes) -> Hop | None:
         kind = HopKind(name)
     except ValueError:
         return None
-    segments = subject.split("/")
-    if kind in _SUBJECT_SEGMENTS and not (len(segments) == _SUBJECT_SEGMENTS[kind] and segments[1] == "nfe"):
-        return None
+    # A claim names an NF-e by its company and id, and the answers name an access key.
+    match kind, subjects.parse(subject):
+        case (HopKind.CLAIM, DocumentSubject(kind="nfe")) | (HopKind.FACT | HopKind.CLAIMED, KeySubject()):
+            return Hop(kind, subject)
+        case (HopKind.CLAIM | HopKind.FACT | HopKind.CLAIMED, _):
+            return None
     return Hop(kind, subject)

@@ -2,14 +2,14 @@
 
 from itertools import compress
 from operator import itemgetter, ne
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
 from fiscalstream import limits
 from fiscalstream.delivery import Delivery
-from fiscalstream.lifecycle.facts import Fact
 from fiscalstream.lifecycle.fields import BLANK, State
+from fiscalstream.lifecycle.fold import RULES_VERSION
 from fiscalstream.times import to_millis
 from fiscalstream.vendor.values import UnreadableError, Why
 
@@ -22,13 +22,27 @@ _compared = itemgetter(*_COMPARED)
 _NOTHING: State = BLANK | {"version": 0, "flags": [], "other_keys": []}
 
 
-def next_version(last: State | None, state: State, cause: Fact, delivery: Delivery, written_at: str) -> bytes | None:
+class Cause(NamedTuple):
+    event_id: str
+    event_type: str
+    origin: str
+
+
+RULES_CHANGED = Cause(f"rules-{RULES_VERSION}", "fiscalstream.rules_changed", "rules")
+# The event types of the versions that set and clear `unreadable_event`. The event id is the dead letter's.
+DEAD_LETTER, DEAD_LETTER_RESOLVED = "fiscalstream.dead_letter", "fiscalstream.dead_letter_resolved"
+
+
+def changed_fields(last: State | None, state: State) -> list[str]:
+    return list(compress(_COMPARED, map(ne, _compared(state), _compared(last or _NOTHING))))
+
+
+def next_version(last: State | None, state: State, cause: Cause, delivery: Delivery, written_at: str) -> bytes | None:
     """The record that takes a document from `last` to `state`, or None if they do not differ.
 
     Fills in the version and the two times of `state`. Raises UnreadableError past the size limit.
     """
-    before = _NOTHING | last if last else _NOTHING  # an earlier release's record may lack a field
-    changed = list(compress(_COMPARED, map(ne, _compared(state), _compared(before))))
+    before, changed = last or _NOTHING, changed_fields(last, state)
     if not changed:
         return None
     if last and to_millis(last["updated_at"]) > to_millis(written_at):
@@ -40,20 +54,22 @@ def next_version(last: State | None, state: State, cause: Fact, delivery: Delive
     data = {
         "previous_status": before["status"],
         "changed": changed,
-        "cause": {"event_id": cause.event_id, "event_type": cause.event_type, "origin": delivery.origin},
+        "cause": {"event_id": cause.event_id, "event_type": cause.event_type, "origin": cause.origin},
         "document": state,
     }
     subject = state["subject"]
     event_type = STATUS_CHANGED if status_changed else DOCUMENT_UPDATED
-    return _cloud_event(f"{subject}@{version}", event_type, subject, delivery, data)
+    record = _cloud_event(f"{subject}@{version}", event_type, subject, delivery, data)
+    # Holding a document adds a few bytes to it, and must work at any size.
+    return record if cause.event_type == DEAD_LETTER else _within_limit(record)
 
 
 def notice(key: str, delivery: Delivery, data: dict[str, Any]) -> bytes:
-    return _cloud_event(key, NOTICE, key, delivery, data)
+    return _within_limit(_cloud_event(key, NOTICE, key, delivery, data))
 
 
 def _cloud_event(event_id: str, event_type: str, subject: str, delivery: Delivery, data: object) -> bytes:
-    record = orjson.dumps(
+    return orjson.dumps(
         {
             "specversion": "1.0",
             "id": event_id,
@@ -64,6 +80,9 @@ def _cloud_event(event_id: str, event_type: str, subject: str, delivery: Deliver
             "data": data,
         }
     )
+
+
+def _within_limit(record: bytes) -> bytes:
     if len(record) > limits.RECORD_BYTES:
         raise UnreadableError(Why.TOO_LARGE)
     return record

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from fiscalstream.lifecycle.codes import Meaning
+
 OFFLINE, REJECTED, AUTHORIZED, CANCELED, SUBSTITUTED = range(5)  # the stages
 NO_TIME = datetime.min.replace(tzinfo=UTC)
 
@@ -65,3 +67,5 @@ class Fact:
     # True where the event names its document by access key alone.
     by_key: bool = False
     verification: dict[str, Any] | None = None
+    # What the code of a rejection or of a refused cancellation reveals, if anything.
+    meaning: Meaning | None = None

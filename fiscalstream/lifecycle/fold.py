@@ -1,6 +1,6 @@
 """A document as the fold of its facts: the same for any order and any repetition of them.
 
-One id can be sent again under a new access key, so facts are tallied per key and the document
+One id can be sent again under a new access key, so facts are aggregated per key and the document
 shows the best key. Adding a fact takes constant time; `state` takes time for each key that
 used up a number, and none for rejected attempts.
 """
@@ -9,14 +9,18 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import NamedTuple
 
-from fiscalstream import subjects
-from fiscalstream.lifecycle import facts
+from fiscalstream import limits
+from fiscalstream.lifecycle import facts, verdicts
+from fiscalstream.lifecycle.aggregate import Aggregate, Standing
+from fiscalstream.lifecycle.codes import Meaning
 from fiscalstream.lifecycle.facts import Fact, Order
-from fiscalstream.lifecycle.fields import BLANK, State, describe
-from fiscalstream.lifecycle.tally import Tally
+from fiscalstream.lifecycle.fields import BLANK, BLANK_OTHER_KEY, State, describe
+from fiscalstream.subjects import DocumentSubject, KeySubject
 from fiscalstream.vendor import access_key
 
-_MAY_BE_AUTHORIZED = {"204", "539"}  # rejections that mean SEFAZ already holds the number
+# Raise it with any change that makes other documents of the same events. Workers then derive stored ones again.
+RULES_VERSION = 2
+
 _PREFERENCE = {
     facts.AUTHORIZED: 3,
     facts.OFFLINE: 2,
@@ -32,54 +36,81 @@ class _Candidate(NamedTuple):
 
     preference: int
     winning: Order
-    own_best: tuple[int, Order, facts.Step]
+    own_best: Standing
     key: str
     step: facts.Step
-    tally: Tally
+    aggregate: Aggregate
 
 
 class DocumentFold:
     """A document that results name by kind, company and id."""
 
-    def __init__(self, subject: str, app: str, kind: str, company_id: str, document_id: str) -> None:
-        self._blank = dict(BLANK, subject=subject, app=app, kind=kind, company_id=company_id, id=document_id)
-        self._tallies: dict[str, Tally] = {}
-        self._used: set[str] = set()  # keys with any fact but a rejection
-        self._keyless: Tally | None = None  # facts without a key, from the authorized stage on
+    def __init__(self, name: str, subject: DocumentSubject) -> None:
+        app, kind, company_id, document_id = subject
+        self._blank = dict(BLANK, subject=name, app=app, kind=kind, company_id=company_id, id=document_id)
+        self._aggregates: dict[str, Aggregate] = {}
+        self._used: set[str] = set()  # keys that used up a number
+        self._keyless: Aggregate | None = None  # facts without a key, from the authorized stage on
         self._lone_offline: Fact | None = None  # the latest offline fact without a key
         self._latest_rejection: Fact | None = None
-        self._possibly_authorized = False
+        self._is_number_taken = False  # some rejection says that SEFAZ holds the number, under whatever key
+        self._duplicates: dict[str, Fact] = {}  # by key, the latest rejection which says that SEFAZ holds that key
         self._claimed: set[str] = set()
-        self._unclaimed: dict[str | None, list[Fact]] = {}
+        self._waiting: dict[str | None, list[Fact]] = {}  # facts of keys that are not claimed yet
 
-    def add(self, fact: Fact) -> None:
+    def add(self, fact: Fact, *, claims: bool = True) -> None:
         """A fact that came by access key counts only once a result has claimed that key."""
         key, step = fact.key, fact.step
         if fact.by_key and key not in self._claimed:
-            self._unclaimed.setdefault(key, []).append(fact)
+            self._waiting.setdefault(key, []).append(fact)
             return
         if step is facts.REJECTION:
             self._latest_rejection = _later(self._latest_rejection, fact)
-            self._possibly_authorized |= fact.fields.get("reason", {}).get("code") in _MAY_BE_AUTHORIZED
+            if key and fact.meaning is Meaning.KEY_EXISTS:
+                self._duplicates[key] = _later(self._duplicates.get(key), fact)
+            elif fact.meaning in (Meaning.KEY_EXISTS, Meaning.NUMBER_EXISTS):
+                self._is_number_taken = True
         if key:
-            if key not in self._tallies:
-                self._tallies[key] = Tally()
-            self._tallies[key].add(fact)
-            if step is not facts.REJECTION:
+            aggregate = self._aggregates.get(key)
+            if aggregate is None:
+                aggregate = self._aggregates[key] = Aggregate()
+            aggregate.add(fact)
+            if aggregate.uses_number():
                 self._used.add(key)
-            if claims_key(self._blank["kind"], fact):
-                self._claimed.add(key)
-                for waiting in self._unclaimed.pop(key, ()):
-                    self.add(waiting)
+            else:
+                self._used.discard(key)
+            if claims and claims_key(self._blank["kind"], fact):
+                self.claim(key)
         elif step is facts.ISSUED_OFFLINE:
             self._lone_offline = _later(self._lone_offline, fact)
         elif step is not facts.REJECTION:
-            self._keyless = self._keyless or Tally()
+            self._keyless = self._keyless or Aggregate()
             self._keyless.add(fact)
+
+    def claim(self, key: str) -> None:
+        """Lets the facts that came by this key count. A result must have named it."""
+        self._claimed.add(key)
+        for waiting in self._waiting.pop(key, ()):
+            self.add(waiting)
+
+    def has_claimed(self, key: str) -> bool:
+        return key in self._claimed
+
+    def unclaimed_keys(self) -> set[str]:
+        """Those that its results named under rules by which they made no claim."""
+        return self._aggregates.keys() - self._claimed if self._blank["kind"] == "nfe" else set()
+
+    def has_room_for(self, fact: Fact) -> bool:
+        """False if the fact would use up a number under one key more than an id may have."""
+        if len(self._used) < limits.KEYS_PER_DOCUMENT or fact.key is None or fact.key in self._used:
+            return True
+        alone = Aggregate()
+        alone.add(fact)
+        return not alone.uses_number()
 
     def state(self) -> State | None:
         """The public document without `version` and its two times. None before the first result."""
-        used = [self._candidate(key, self._tallies[key]) for key in self._used]
+        used = [self._candidate(key, self._aggregates[key]) for key in self._used]
         is_plain = not (self._keyless or self._lone_offline or self._latest_rejection)
         shown = max(used if is_plain else [*used, *self._unnumbered(used)], default=None)
         if shown is None:
@@ -88,11 +119,11 @@ class DocumentFold:
         flags = []
         if others and sum(candidate.step.stage in _LIVE for candidate in used) > 1:
             flags.append("multiple_live_keys")
-        if self._possibly_authorized and shown.step is facts.REJECTION:
+        if shown.step is facts.REJECTION and self._is_possibly_authorized():
             flags.append("possibly_authorized")
-        state = describe(self._blank, shown.step.status, shown.key or None, shown.tally, flags)
+        state = describe(self._blank, shown.step.status, shown.key or None, shown.aggregate, flags)
         if others:
-            state["other_keys"] = sorted(map(_other_key, others), key=itemgetter("access_key"))
+            state["other_keys"] = sorted(map(self._other_key, others), key=itemgetter("access_key"))
         return state
 
     def _unnumbered(self, used: list[_Candidate]) -> Iterator[_Candidate]:
@@ -101,53 +132,67 @@ class DocumentFold:
             yield self._candidate("", self._keyless)
         for fact in (self._lone_offline, self._latest_rejection):
             if fact and fact.key not in self._used:
-                tally = self._tallies[fact.key] if fact.key else Tally()
-                tally.add(fact)
-                yield self._candidate(fact.key or "", tally)
+                aggregate = self._aggregates[fact.key] if fact.key else Aggregate()
+                aggregate.add(fact)
+                yield self._candidate(fact.key or "", aggregate)
 
-    def _candidate(self, key: str, tally: Tally) -> _Candidate:
-        own_best = tally.best
+    def _candidate(self, key: str, aggregate: Aggregate) -> _Candidate:
+        own_best = aggregate.standing()
         assert own_best is not None
+        winner = own_best
         if key and self._keyless and own_best[0] != facts.REJECTED:
-            tally = tally.joined(self._keyless)
-        stage, winning, step = tally.best or own_best
-        return _Candidate(_PREFERENCE[stage], winning, own_best, key, step, tally)
+            aggregate = aggregate.joined(self._keyless)
+            winner = aggregate.standing() or own_best
+        stage, winning, step = winner
+        return _Candidate(_PREFERENCE[stage], winning, own_best, key, step, aggregate)
+
+    def _is_possibly_authorized(self) -> bool:
+        """A rejection as a duplicate is settled by a later check that does not find that very key."""
+        for key, rejection in self._duplicates.items():
+            verdict = self._aggregates[key].verdict
+            if not (verdict and verdicts.is_not_found(verdict.verification) and verdict.order[0] >= rejection.order[0]):
+                return True
+        return self._is_number_taken
+
+    def _other_key(self, other: _Candidate) -> State:
+        described = describe(self._blank, other.step.status, other.key, other.aggregate, [])
+        return {name: described[name] for name in BLANK_OTHER_KEY}
 
 
 class KeyFold:
     """A key-only document: an NF-e known by its access key alone."""
 
-    def __init__(self, app: str, key: str) -> None:
-        self._blank = dict(BLANK, subject=subjects.of_key(app, key), app=app, kind="nfe", access_key=key)
+    def __init__(self, name: str, subject: KeySubject) -> None:
+        app, key = subject
+        self._blank = dict(BLANK, subject=name, app=app, kind="nfe", access_key=key)
         self._key = key if access_key.is_well_formed("nfe", key) else None
         if self._key:
             _, self._blank["series"], self._blank["number"] = access_key.numbering(key)
-        self._tally = Tally()
+        self._aggregate = Aggregate()
 
-    def add(self, fact: Fact) -> None:
-        self._tally.add(fact)
+    def add(self, fact: Fact, *, claims: bool = True) -> None:
+        self._aggregate.add(fact)
 
-    def state(self) -> State:
-        verification = self._tally.verdict and self._tally.verdict.verification
-        is_validated = verification and verification["verdict"] == "validated"
-        status = "canceled" if self._tally.best else "authorized" if is_validated else "unknown"
-        return describe(self._blank, status, self._key, self._tally, [])
+    def state(self) -> State | None:
+        """None before the first fact."""
+        standing = self._aggregate.standing()
+        if standing is None and self._aggregate.verdict is None:
+            return None
+        return describe(self._blank, standing[2].status if standing else "unknown", self._key, self._aggregate, [])
+
+
+def fold_for(name: str, subject: DocumentSubject | KeySubject) -> DocumentFold | KeyFold:
+    return DocumentFold(name, subject) if isinstance(subject, DocumentSubject) else KeyFold(name, subject)
 
 
 def claims_key(kind: str, fact: Fact) -> bool:
     """Whether the fact makes its document take over what is known of its access key."""
-    is_past_rejection = fact.step is not None and fact.step.stage >= facts.AUTHORIZED
-    return kind == "nfe" and not fact.by_key and fact.key is not None and is_past_rejection
+    return kind == "nfe" and not fact.by_key and fact.key is not None
 
 
 def merged(document: State, claimant: str) -> State:
     """A key-only document's last state, once `claimant` has taken over its facts."""
     return document | {"status": "merged", "clearance": "hold", "merged_into": claimant}
-
-
-def _other_key(other: _Candidate) -> State:
-    known = other.tally.fields().get
-    return {"access_key": other.key, "number": known("number"), "series": known("series"), "status": other.step.status}
 
 
 def _later(known: Fact | None, fact: Fact) -> Fact:

@@ -12,7 +12,7 @@ import typer
 from rich.filesize import decimal
 from yarl import URL
 
-from fiscalstream import Client, subjects
+from fiscalstream import Client, subjects, tax_ids
 from fiscalstream.errors import BadRequestError, NeedsOperatorError, TryAgainError
 from fiscalstream.models import ATTENTION_REASONS, AttentionItem, Book
 from fiscalstream.settings import Settings, load_settings
@@ -80,7 +80,7 @@ def month(
         for book in books:
             output.print_json(book.model_dump(mode="json"))
     elif books:
-        headings = ("app", "issuer", "kind", "series", "first", "last", "counts", "possible gaps")
+        headings = ("app", "issuer", "state", "kind", "series", "first", "last", "counts", "possible gaps", "doubtful")
         output.print_table(headings, map(_book_row, books))
     else:
         output.console().print(f"No number was used in {month}.")
@@ -95,8 +95,12 @@ def _attention_row(item: AttentionItem) -> tuple[object, ...]:
 
 def _book_row(book: Book) -> tuple[object, ...]:
     counts = ", ".join(f"{n} {status}" for status, n in book.counts.items())
-    gaps = ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in book.gaps) or "none"
-    return book.app, book.issuer_tax_id, book.kind, book.series, book.first, book.last, counts, gaps
+    issuer = tax_ids.formatted(book.issuer_tax_id, book.series) if book.issuer_tax_id else f"company {book.company_id}"
+    gaps, doubtful = (
+        ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in ranges) or "none"
+        for ranges in (book.gaps, book.doubtful)
+    )
+    return book.app, issuer, book.state, book.kind, book.series, book.first, book.last, counts, gaps, doubtful
 
 
 def _save(file: Path, month: str, filters: dict[str, str | None]) -> int:

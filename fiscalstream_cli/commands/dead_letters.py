@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fiscalstream.models import DeadLetter
 
 app = typer.Typer()
-verbs = typer.Typer(help="List, show and replay the deliveries that could not be read.", no_args_is_help=True)
+verbs = typer.Typer(help="List, show, replay and dismiss the deliveries that could not be read.", no_args_is_help=True)
 app.add_typer(verbs, name="dead-letters", rich_help_panel="Operate")
 _SHORT = 12
 
@@ -98,8 +98,25 @@ def replay(
         output.print_table(("Id", "App", "Event", "Outcome"), rows)
     if unread := sum(reason is not None for _, reason in outcomes):
         raise NeedsOperatorError(
-            f"{unread} of {len(letters)} still cannot be read: upgrade the workers, or `import` a corrected body"
+            f"{unread} of {len(letters)} still cannot be read: upgrade the workers, or `import` a corrected body "
+            "and `dismiss` the letter"
         )
+
+
+@verbs.command()
+def dismiss(
+    ids: Annotated[list[str], typer.Argument(help="Their ids, or the start of each.")],
+    app: App = None,
+    wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for the workers.")] = 60,
+) -> None:
+    """Take dead letters off the list unread, so that they no longer hold their documents."""
+    from fiscalstream.client import replay as replaying
+
+    settings = configured()
+    listed = uvloop.run(_listed(settings, app))
+    letters = list(dict.fromkeys(letter for id in ids for letter in _named(listed, id)))
+    uvloop.run(replaying.replay(settings, letters, wait=wait, on_sent=lambda _: None, dismiss=True))
+    print(f"Dismissed {', '.join(letter.id[:_SHORT] for letter in letters)}.")
 
 
 async def _listed(settings: Settings, app: str | None) -> "list[DeadLetter]":

@@ -33,7 +33,7 @@ _RETRIES = 5
 _APP_NAME = re.compile(r"[a-z0-9]+(?:[_-][a-z0-9]+)*")
 _HEADER_VALUE = re.compile(rf"[!-~]{{1,{limits.ID_CHARS}}}")
 _REFUSALS = {
-    202: "quarantined it, since the token fits but the signature or time does not: check the app's secret and clock",
+    202: "quarantined it for its token, signature or time: check the app's token and secret, and the clock",
     401: "refused the signature or token: give this command the app's secret and token as the ingress has them",
     404: f"does not know this app: check --app and {PREFIX}INGRESS_URL",
     503: "could not store it anywhere: run `fiscalstream doctor`",

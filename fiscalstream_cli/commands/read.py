@@ -18,7 +18,7 @@ from fiscalstream_cli.commands.services import configured
 from fiscalstream_cli.output import Json, plain
 
 if TYPE_CHECKING:
-    from fiscalstream import Change, Client, Document, Notice
+    from fiscalstream import Change, Client, Document, KeyStatus, Notice
     from fiscalstream.models import HistoryEntry, Record
 
 app = typer.Typer()
@@ -85,20 +85,28 @@ def tail(
 
 @app.command(rich_help_panel=_PANEL)
 def get(
-    name: Annotated[list[str], typer.Argument(help="A subject, an id, or an access key as pasted.")],
+    name: Annotated[list[str], typer.Argument(help="A subject, an id, a number, or an access key as pasted.")],
     as_json: Json = False,
 ) -> None:
-    """Show a document and its history."""
+    """Show a document and its history. For a key or a number, first show how that very key stands."""
 
-    async def look_up() -> "list[tuple[Document, list[HistoryEntry]]]":
+    async def look_up() -> "list[tuple[KeyStatus | None, Document, list[HistoryEntry]]]":
         async with fiscalstream.Client(configured()) as client:
-            return [(one, await client.history(one.subject)) for one in await _named(client, " ".join(name))]
+            return [(key, one, await client.history(one.subject)) for key, one in await _named(client, " ".join(name))]
 
-    for n, (document, history) in enumerate(uvloop.run(look_up())):
+    for n, (key, document, history) in enumerate(uvloop.run(look_up())):
         if as_json:
-            output.print_json({"document": as_published(document), "history": [as_published(e) for e in history]})
+            whole = {"document": as_published(document), "history": [as_published(e) for e in history]}
+            output.print_json({"key": as_published(key)} | whole if key else whole)
             continue
         print(end="\n" if n else "")
+        if key:
+            output.console().print(
+                plain(f"{key.clearance.upper()}: key {key.access_key} is {_standing(key)}"), style="bold"
+            )
+            if key.access_key != document.access_key:
+                print("Its document now shows another key:")
+            print()
         output.print_fields(_fields(document.model_dump(mode="json")))
         print()
         output.print_table(
@@ -168,18 +176,30 @@ def when(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S}"
 
 
-async def _named(client: "Client", name: str) -> "list[Document]":
-    """An id may hold slashes or look like a key, so each reading is tried in turn."""
-    if name.count("/") >= 2 and (document := await client.document(name)):
+async def _named(client: "Client", name: str) -> "list[tuple[KeyStatus | None, Document]]":
+    """An id may hold slashes or look like a key or a number, so each reading is tried in turn."""
+    from fiscalstream.lifecycle.keys import numbered
+
+    if "/" in name and (document := await client.document(name)):
         if document.merged_into:
             output.remark(f"{document.subject} was merged into {document.merged_into}.")
             document = await client.document(document.merged_into) or document
-        return [document]
-    if 0 < len(name) <= limits.ID_CHARS:
-        for documents in (client.documents(id=name), client.documents(access_key=name)):
-            if found := [one async for one in documents]:
-                return found
-    raise BadRequestError(f"no document has the subject, id or access key {plain(name)}: try `fiscalstream list`")
+        return [(None, document)]
+    if not 0 < len(name) <= limits.ID_CHARS:
+        raise BadRequestError(f"the name is empty or over {limits.ID_CHARS} characters: give a subject, an id or a key")
+    if key := await client.key(name):
+        holders = {one.subject: one async for one in client.documents(access_key=name)}
+        first = holders.pop(key.subject, None) or await client.document(key.subject)
+        return [(key, one) for one in (first, *holders.values()) if one]
+    found: list[tuple[KeyStatus | None, Document]] = [(None, one) async for one in client.documents(id=name)]
+    number = name.replace(".", "")  # a DANFE prints 123 as 000.000.123
+    if not found and number.isdigit():
+        async for one in client.documents(number=number):
+            for key_of in numbered(one.model_dump(), number):
+                found.append((key_of["access_key"] and await client.key(key_of["access_key"], app=one.app), one))
+    if not found:
+        raise BadRequestError(f"no document has the subject, id, number or key {plain(name)}: try `fiscalstream list`")
+    return found
 
 
 def _check(option: str, value: str | None, choices: Collection[str]) -> None:
@@ -199,7 +219,7 @@ def _fields(fields: dict[str, Any], within: str = "") -> Iterator[tuple[str, obj
             yield within + name, value and "(see --json)" if name in _PRIVATE else value
 
 
-def _standing(document: "Document") -> str:
+def _standing(document: "Document | KeyStatus") -> str:
     return document.status + (f" ({', '.join(document.flags)})" if document.flags else "")
 
 

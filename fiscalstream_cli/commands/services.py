@@ -43,10 +43,13 @@ def configured(*, follow_dev: bool = True) -> Settings:
 @app.command(rich_help_panel="Run")
 def ingress(host: Host = "127.0.0.1", port: Port = 8080, data_dir: DataDir = DATA / "ingress") -> None:
     """Receive TF Fiscal's webhooks and write them to Kafka."""
+    from ingress.configuration import load
     from ingress.service import serve
 
     require_sqlite({})
-    uvloop.run(serve(configured(follow_dev=False), host, port, data_dir))
+    settings, kafka_settings = load()
+    logs.configure(settings.log_level)
+    uvloop.run(serve(settings, host, port, data_dir, kafka_settings))
 
 
 @app.command(rich_help_panel="Run")

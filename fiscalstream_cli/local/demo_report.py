@@ -12,7 +12,7 @@ from fiscalstream_cli import output
 from fiscalstream_cli.local.demo_day import DemoDay, Lesson
 
 _TICKER_LINES = 6
-_NUMBER = slice(25, 34)  # of an access key
+_ISSUER, _NUMBER = slice(6, 20), slice(25, 34)  # of an access key
 
 
 def lessons(taught: Sequence[Lesson], changes: Sequence[Change]) -> None:
@@ -68,7 +68,7 @@ async def to_do(client: Client, app: str, day: DemoDay, documents: Sequence[Docu
         for month in sorted({document.month for document in documents if document.month})
         async for book in client.month(month, app=app)
         for low, high in book.gaps
-        if book.kind == "nfce" and book.issuer_tax_id in day.unsent[0].access_key
+        if book.kind == "nfce" and book.issuer_tax_id == day.unsent[0].access_key[_ISSUER]
         if any(low <= number <= high for number in unsent)
     ]
     if not dead or not all(any(low <= number <= high for _, low, high in gaps) for number in unsent):

@@ -9,7 +9,7 @@ from fiscalstream.errors import TryAgainError
 from fiscalstream.settings import Settings
 from streams.membership import Membership
 from streams.metrics import Metrics
-from streams.views.queries import Queries
+from streams.queries.queries import Queries
 from streams.watchdog import Watchdog
 
 

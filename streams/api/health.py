@@ -5,7 +5,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from streams.api.context import WORKER
 from streams.api.problems import RETRY_AFTER
-from streams.views.owner import unavailable
+from streams.queries.local_queries import unavailable
 
 routes = web.RouteTableDef()
 

@@ -7,13 +7,14 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from fiscalstream import subjects
+from fiscalstream.errors import BadRequestError
 from streams.api import contracts
 from streams.api.context import WORKER
 from streams.api.problems import problem
 from streams.export.download import month_file
-from streams.views import books, filters
-from streams.views.cluster import PEER_PATH
-from streams.views.queries import Queries
+from streams.queries import books, filters
+from streams.queries.queries import Queries
+from streams.queries.router import PEER_PATH
 
 routes = web.RouteTableDef()
 _GUARDED = ("/v1/", PEER_PATH)
@@ -44,6 +45,15 @@ async def document(request: web.Request) -> web.Response:
     filters.Filters.of(request.query.items())
     found = await _queries(request).document(subject := _subject(request))
     return _json(found.encode()) if found else _unknown(subject)
+
+
+@routes.get("/v1/keys/{access_key}")
+async def key(request: web.Request) -> web.Response:
+    wanted = filters.AppFilter.of(request.query.items())
+    access_key = filters.InPath.of(request.match_info.items()).access_key
+    if found := await _queries(request).key(access_key, wanted.app):
+        return _json(orjson.dumps(found))
+    return problem(404, f"no event about the access key {access_key} has arrived")
 
 
 @routes.get("/v1/history/" + _SUBJECT)
@@ -93,7 +103,7 @@ async def month_as_xlsx(request: web.Request) -> web.StreamResponse:
 @routes.get("/v1/months/{month}")
 async def month(request: web.Request) -> web.Response:
     wanted = filters.BookFilters.of(request.query.items())
-    return _json((await books.summaries(_queries(request).cluster, request.match_info["month"], wanted)).json())
+    return _json((await books.summaries(_queries(request).router, request.match_info["month"], wanted)).json())
 
 
 @routes.get("/openapi.json")
@@ -108,9 +118,11 @@ async def contract(request: web.Request) -> web.Response:
 
 @routes.post(PEER_PATH + "{view}")
 async def for_a_peer(request: web.Request) -> web.Response:
-    question = orjson.loads(await request.read())
-    owner = _queries(request).cluster.owner
-    return _json(orjson.dumps(await owner.answer(request.match_info["view"], **question)))
+    try:
+        question, local = orjson.loads(await request.read()), _queries(request).router.local
+        return _json(orjson.dumps(await local.answer(request.match_info["view"], **question)))
+    except (KeyError, TypeError, ValueError):
+        raise BadRequestError("that is no question of a worker of this release") from None
 
 
 def _queries(request: web.Request) -> Queries:

@@ -65,10 +65,5 @@ def grouped(key: str) -> str:
     return " ".join(re.findall(".{1,4}", key)) if from_pasted(key) == key else key
 
 
-def tax_id(bare: str) -> str:
-    """With a CNPJ's punctuation. A key pads a CPF to the same length and does not say which it holds."""
-    return f"{bare[:2]}.{bare[2:5]}.{bare[5:8]}/{bare[8:12]}-{bare[12:]}"
-
-
 def is_web_address(text: str) -> bool:
     return re.fullmatch(r"https?://[^\s/\\]\S*", text, re.IGNORECASE | re.ASCII) is not None

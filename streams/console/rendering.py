@@ -6,6 +6,7 @@ from typing import Any
 from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from fiscalstream import tax_ids
 from fiscalstream.models import ATTENTION_REASONS, FLAGS, STATUSES
 from fiscalstream.vendor.catalogue import EVENT_TYPES, KINDS
 from streams.console import formats, session
@@ -39,7 +40,7 @@ def _environment(texts: Texts) -> Environment:
         month_name=partial(formats.month_name, texts),
         kind_name=formats.kind_name,
         grouped=formats.grouped,
-        tax_id=formats.tax_id,
+        tax_id=tax_ids.formatted,
         excerpt=formats.excerpt,
     )
     environment.tests["web_address"] = formats.is_web_address

@@ -36,7 +36,7 @@ def timeline(document: Document, entries: list[HistoryEntry], *, from_the_start:
             effect = "no_version"
         elif document.id is not None and _is_keyed(entry) and key not in claimed:
             effect = "taken_over" if from_the_start else "no_version"
-        if not _is_keyed(entry) and not entry.event_type.endswith(".rejected"):
+        if not _is_keyed(entry):
             claimed.add(key)
         steps.append(
             Step(entry, place[0] if place else None, is_late, effect, key if key != document.access_key else None)

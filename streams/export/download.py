@@ -15,8 +15,8 @@ from fiscalstream.settings import MIB
 from streams.api.context import WORKER
 from streams.export import as_csv, as_xlsx
 from streams.export.cells import cells
-from streams.views import books
-from streams.views.filters import IssuerFilters
+from streams.queries import books
+from streams.queries.filters import IssuerFilters
 
 FORMS = {"csv": (as_csv.CONTENT_TYPE, as_csv.encode), "xlsx": (as_xlsx.CONTENT_TYPE, as_xlsx.encode)}
 AT_ONCE = 4  # each export holds a page from every worker, so this bounds their memory
@@ -34,10 +34,10 @@ async def month_file(
     Raises BadRequestError or TryAgainError only while nothing has been sent. After that, a failure
     cuts the connection, which a client sees as a body that lacks its last chunk or its length.
     """
-    cluster = request.config_dict[WORKER].queries.cluster
+    router = request.config_dict[WORKER].queries.router
     content_type, encode = FORMS[form]
     with _admitted():
-        pages = books.rows(cluster, month, wanted)
+        pages = books.rows(router, month, wanted)
         first: list[State] = await anext(pages, [])
         name = "-".join(filter(None, ("fiscalstream", month, wanted.issuer_tax_id)))
         response = web.StreamResponse(
@@ -54,7 +54,7 @@ async def month_file(
             if request.version >= HttpVersion11:
                 return await _send(request, response, chunks)
             # HTTP/1.0, which nginx speaks to a backend by default, has no chunks: only a length shows a cut.
-            with TemporaryFile(dir=cluster.owner.directory) as file:
+            with TemporaryFile(dir=router.local.directory) as file:
                 async for chunk in chunks:
                     await asyncio.to_thread(file.write, chunk)
                 response.content_length = file.tell()

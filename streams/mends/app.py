@@ -6,13 +6,13 @@ import faust
 from faust.transport.drivers import aiokafka as driver
 
 from fiscalstream.settings import Settings
-from streams.agent.pipeline import Pipeline
 from streams.membership import Membership
 from streams.mends.assignor import Assignor
 from streams.mends.consumer import Consumer
 from streams.mends.recovery import TableManager
 from streams.mends.table import RowTable
 from streams.monitor import TopicMonitor
+from streams.processor.pipeline import Pipeline
 
 
 class AsFetched(faust.Schema):

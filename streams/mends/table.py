@@ -8,7 +8,7 @@ from faust.stores.base import Store as FaustStore
 from faust.types import TP
 
 from streams.fatal import exit_on_error
-from streams.table.store import Store
+from streams.store.store import Store
 
 
 class RowStore(FaustStore):
@@ -21,17 +21,18 @@ class RowStore(FaustStore):
     store: Store
 
     def persisted_offset(self, tp: TP) -> int:
-        return self.store.progress[tp.partition].end - 1
+        return self.store[tp.partition].progress.end - 1
 
     def apply_changelog_batch(self, batch: Iterable[Any], to_key: object, to_value: object) -> None:
         """Fault: Faust only logs an error while restoring, and goes on without the rows."""
         with exit_on_error(self.store.directory):
             for event in batch:
                 for partition, records in event.value.records.items():
-                    self.store.restore(partition, [(record.offset, record.value) for record in records])
+                    self.store[partition].restore([(record.offset, record.value) for record in records])
+                    self.store.commit_if_large()
 
     def _shut(self, *_: object) -> NoReturn:
-        raise TypeError("the table of rows is not a mapping: use streams.table.store.Store")
+        raise TypeError("the table of rows is not a mapping: use streams.store.store.Store")
 
     __getitem__ = __setitem__ = __delitem__ = __len__ = reset_state = backup_partition = restore_backup = _shut
 

@@ -11,7 +11,7 @@ from tests.api.papers import dead_letter, paper
 from tests.support.stack import API_TOKEN, SECRET, Stack, eventually
 
 # One worker reads long lists three entries at a time, so that small books cross many page ends.
-_SMALL_PAGES = "import streams.views.cluster as c; assert c._STREAM_PAGE; c._STREAM_PAGE = 3"
+_SMALL_PAGES = "import streams.queries.router as c; assert c._STREAM_PAGE; c._STREAM_PAGE = 3"
 
 
 class TwoWorkers(Stack):
@@ -50,7 +50,7 @@ async def cluster(kafka, tmp_path_factory):
         stack.day = simulator.day(120, seed=3)
         await stack.play(stack.day.webhooks)
         await stack.play(simulator.day(40, seed=4, app="lab").webhooks, app="lab")
-        await stack.deliver(dead_letter(paper("nfce", "10000000000100")))
+        await stack.deliver(dead_letter(paper("nfce", "10000000000145")))
         yield stack
 
 

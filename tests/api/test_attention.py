@@ -6,7 +6,7 @@ import pytest
 from fiscalstream.models import ATTENTION_REASONS
 from tests.api.papers import paper, subject_of
 
-ISSUER = "40000000000100"
+ISSUER = "40000000000106"
 LIST = f"/v1/attention?issuer_tax_id={ISSUER}"
 OFFLINE = ("contingency_issued",)
 # By name: the kind, its age in hours, what happened to it, and why it then needs attention.
@@ -64,7 +64,7 @@ async def test_the_list_is_narrowed_by_reason_and_by_app(cluster, papers):
 
 
 async def test_a_document_leaves_the_list_once_it_is_put_right(cluster):
-    note, path = paper("nfce", "40000000000200"), "/v1/attention?issuer_tax_id=40000000000200"
+    note, path = paper("nfce", "40000000000297"), "/v1/attention?issuer_tax_id=40000000000297"
     await cluster.deliver(note.result("contingency_issued"))
     assert [item["why"] for item in await cluster.everywhere(path)] == ["offline_overdue"]
     await cluster.deliver(note.result("authorized"))

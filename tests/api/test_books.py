@@ -10,6 +10,7 @@ import pytest
 
 from fiscalstream.errors import BadRequestError
 from fiscalstream.models import Document
+from fiscalstream.tax_ids import with_cnpj_digits
 from tests.api.papers import paper
 from tests.support.stack import AUTH
 
@@ -21,7 +22,7 @@ def case(first, last, gaps, **counts):
     """Registers what is delivered for an issuer, with the one book that it makes of March."""
 
     def register(tell):
-        issuer = f"50000000{len(CASES):04}00" if "letters" not in tell.__name__ else "5XABC34501DE35"
+        issuer = with_cnpj_digits("5XABC34501DE" if "letters" in tell.__name__ else f"50000000{len(CASES):04}")
         CASES[tell.__name__] = issuer, tell(issuer), {"first": first, "last": last, "gaps": gaps, "counts": counts}
         return tell
 
@@ -61,7 +62,7 @@ def two_keys_under_one_id_use_two_numbers(issuer):
     return [*first, note.result("authorized")]
 
 
-@case(1, 4, [[2, 2]], authorized=3)
+@case(1, 4, [[2, 2], [5, 9]], authorized=3)
 def a_rejected_number_is_a_gap_until_it_is_used(issuer):
     corrected = paper("nfce", issuer, 3)
     rejections = [one.result("rejected") for one in (paper("nfce", issuer, 2), corrected, paper("nfce", issuer, 9))]
@@ -116,7 +117,7 @@ def nfse_has_no_gaps(issuer):
     return authorized(issuer, 1, 5, kind="nfse")
 
 
-SUPPLIER, MANY = "59000000000100", "59000000000200"
+SUPPLIER, MANY = "59000000000134", "59000000000215"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -146,7 +147,8 @@ async def rows(cluster, path):
 async def test_in_the_books(cluster, name):
     issuer, _, expected = CASES[name]
     (book,) = await cluster.everywhere(f"/v1/months/2025-03?issuer_tax_id={issuer}")
-    assert book == {"app": "shop", "issuer_tax_id": issuer, "kind": book["kind"], "series": "1", **expected}
+    names = {"app": "shop", "issuer_tax_id": issuer, "company_id": None, "kind": book["kind"], "state": "SP"}
+    assert book == names | {"series": "1", "doubtful": [], **expected}
 
     exported = await rows(cluster, f"2025-03.csv?issuer_tax_id={issuer}")
     assert Counter(row["status"] for row in exported) == expected["counts"]
@@ -194,7 +196,9 @@ async def test_a_days_file_holds_each_used_key_once_as_it_was_published(cluster)
         assert orjson.loads(row["cancel_refusal"] or "null") == document["cancel_refusal"]
     for document, other in others:
         row = by_key[other["access_key"]]
-        assert (other | {"id": document["id"], "authorization_protocol": "", "clearance": ""}).items() <= row.items()
+        own = {name: value or "" for name, value in other.items()}
+        assert (own | {"id": document["id"], "clearance": "hold"}).items() <= row.items()
+        assert "" not in (row["issued_at"], row["canceled_at"], row["cancellation_protocol"])
 
 
 async def test_the_command_prints_the_books_as_json_or_as_a_table(cluster, command):
@@ -203,7 +207,7 @@ async def test_the_command_prints_the_books_as_json_or_as_a_table(cluster, comma
 
     issuer = CASES["missing_numbers_are_ranges"][0]
     _, row = (await command("month", "2025-03", "--issuer-tax-id", issuer)).splitlines()
-    assert " ".join(row.split()) == f"shop {issuer} nfce 1 1 12 8 authorized 4, 7-9"
+    assert " ".join(row.split()) == f"shop 50.000.000/0000-{issuer[-2:]} SP nfce 1 1 12 8 authorized 4, 7-9 none"
     assert await command("month", "2001-01") == "No number was used in 2001-01.\n"
 
 

@@ -7,8 +7,8 @@ from yarl import URL
 
 from fiscalstream import subjects
 from fiscalstream.models import FLAGS
-from streams.views import cursors
-from streams.views.filters import DocumentFilters
+from streams.queries import cursors
+from streams.queries.filters import DocumentFilters
 from tests.api.papers import paper, subject_of
 from tests.support.stack import AUTH
 
@@ -16,7 +16,7 @@ FILTERS = sorted(DocumentFilters.model_fields.keys() - {"limit", "cursor", "upda
 
 
 def values_of(document, name):
-    if name == "access_key":
+    if name in ("access_key", "number", "series"):
         return [document[name], *(other[name] for other in document["other_keys"])]
     return document["flags"] if name == "flag" else [document[name]]
 
@@ -38,6 +38,22 @@ async def found(cluster, **filters):
 @pytest.fixture
 async def truth(cluster):
     return await listed(cluster)
+
+
+async def test_a_key_answers_for_itself_on_either_worker(cluster, truth):
+    reissued = next(document for document in truth if document["other_keys"] and document["app"] == "shop")
+    for one, clearance in ((reissued, "release"), (reissued["other_keys"][0], "hold")):
+        expected = {name: one[name] for name in ("access_key", "status", "flags", "number", "series")}
+        for worker in cluster.workers:
+            answer = await cluster.view(f"/v1/keys/NFe{one['access_key']}?app=shop", worker)
+            assert answer == (200, expected | {"clearance": clearance, "subject": reissued["subject"]})
+    assert (await cluster.view(f"/v1/keys/{'1' * 44}"))[0] == 404
+
+
+@pytest.mark.parametrize("body", [b"", b"[]", b'{"partitions": [], "arguments": 1, "more": 2}'])
+async def test_a_malformed_question_of_a_peer_is_refused(cluster, body):
+    async with cluster.http.post(f"{cluster.worker.url}/internal/views/document", data=body, headers=AUTH) as answer:
+        assert answer.status == 400
 
 
 async def test_either_worker_has_every_document_as_last_published(cluster):
@@ -69,7 +85,7 @@ async def test_a_filter_is_matched_whole_and_is_never_a_query(cluster, text):
 
 
 async def test_a_document_leaves_the_lists_that_it_no_longer_fits(cluster):
-    note = paper("nfe", "20000000000100")
+    note = paper("nfe", "20000000000107")
     await cluster.deliver(note.verdict("VALIDATED", 60))
     assert [d["id"] for d in await found(cluster, access_key=note.key, status="authorized")] == [None]
     await cluster.deliver(note.result("authorized"), note.cancellation(3600))
@@ -120,13 +136,13 @@ async def test_updated_since_is_inclusive_and_runs_oldest_first(cluster, truth, 
 
 
 async def test_paging_while_documents_arrive_and_change_neither_skips_nor_repeats(cluster):
-    papers = [paper("nfce", "20000000000200", n) for n in range(1, 41)]
+    papers = [paper("nfce", "20000000000280", n) for n in range(1, 41)]
     await cluster.deliver(*(one.result("authorized") for one in papers[:20]))
     changes = [
         [new.result("authorized"), old.result("canceled", 60)]
         for old, new in zip(papers[:20], papers[20:], strict=True)
     ]
-    path, seen, cursor = "/v1/documents?issuer_tax_id=20000000000200&limit=2", [], ""
+    path, seen, cursor = "/v1/documents?issuer_tax_id=20000000000280&limit=2", [], ""
     for turn in range(11):
         _, page = await cluster.view(path + cursor, cluster.workers[turn % 2])
         seen += [d["id"] for d in page["items"]]
@@ -145,7 +161,7 @@ ODD_IDS = ["a/b", "ação nº 1", "100%", "%2F", "..", ".", "a/../b", "a?b#c", "
 
 async def test_an_odd_id_is_found_by_subject_by_filter_and_in_history(cluster):
     await cluster.deliver(
-        *(paper("nfce", "20000000000300", company="a/é").result("authorized", Id=odd) for odd in ODD_IDS)
+        *(paper("nfce", "20000000000360", company="a/é").result("authorized", Id=odd) for odd in ODD_IDS)
     )
     for odd in ODD_IDS:
         subject = subjects.join("shop", "nfce", "a/é", odd)

@@ -12,7 +12,7 @@ from fiscalstream.kafka.publisher import Publisher
 from tests.api.papers import dead_letter, paper, subject_of
 from tests.support.stack import AUTH
 
-ISSUER = "30000000000100"
+ISSUER = "30000000000152"
 
 
 async def history(cluster, subject):

@@ -1,4 +1,4 @@
-"""The files, and their way over HTTP, with made-up rows in place of a cluster."""
+"""The files, and their way over HTTP, with made-up rows in place of workers."""
 
 import asyncio
 import csv
@@ -20,7 +20,7 @@ from streams.api.context import WORKER
 from streams.api.problems import as_problems
 from streams.export import as_csv, as_xlsx, download
 from streams.export.cells import HEADER, cells
-from streams.views import books
+from streams.queries import books
 
 KEY = "35261211222333000181650010000000011101234567"
 FORMULAS = ["=1+1", "+1+1", "-1+1", "@SUM(1)", " =1+1", "\t=1+1", "a;=1+1;", 'a;"=1+1";', "a\n=1+1;", "a\r=1+1;"]
@@ -132,8 +132,8 @@ async def worker(monkeypatch, tmp_path):
 
     monkeypatch.setattr(books, "rows", rows)
     app = web.Application(middlewares=[as_problems])
-    cluster = SimpleNamespace(owner=SimpleNamespace(directory=tmp_path))
-    app[WORKER] = SimpleNamespace(queries=SimpleNamespace(cluster=cluster, feed=feed))
+    router = SimpleNamespace(local=SimpleNamespace(directory=tmp_path))
+    app[WORKER] = SimpleNamespace(queries=SimpleNamespace(router=router, feed=feed))
     app.add_routes(routes.routes)
     async with TestServer(app, host="127.0.0.1") as server:
         state.url = str(server.make_url(""))

@@ -155,7 +155,7 @@ async def test_ship_or_hold_holds_whenever_it_is_not_sure(day):
     (old,) = day.published[story("nfce canceled and issued again").subject]["other_keys"]
     good = story("nfe authorized").access_key
     for key, settings, reason in (
-        (old["access_key"], {}, "another key"),
+        (old["access_key"], {}, "is canceled"),
         ("1" * 44, {}, "no document has this key"),
         ("", {}, "not an access key"),
         (good, {"API_URL": f"http://127.0.0.1:{free_port()}"}, "no worker answers"),

@@ -55,3 +55,6 @@ async def test_a_replay_after_an_upgrade_takes_effect_and_what_is_still_unreadab
     assert statuses == {"shop/nfe/7001/A": "authorized", "shop/cte/7001/B": "rejected"}
     assert [letter["id"] for letter in await stack.listing("/v1/dead-letters")] == [NEVER]
     assert len(await stack.read(stack.topics.dead_letters)) == 3
+
+    assert (await stack.run("dead-letters", "dismiss", NEVER[:8])).returncode == 0
+    assert await stack.listing("/v1/dead-letters") == []

@@ -49,6 +49,15 @@ async def test_get_finds_a_document_and_its_history_by_any_name(day, name):
     assert {entry["event_id"] for entry in found["history"]} == {webhook.event_id for webhook in CANCELED.webhooks}
 
 
+async def test_get_leads_with_how_a_replaced_key_stands(day):
+    reissued = day.published[next(s for s in DAY.stories if s.name == "nfce canceled and issued again").subject]
+    (old,) = reissued["other_keys"]
+    for name in (old["access_key"], old["number"].zfill(9)):
+        found = [one for one in await values(day, "get", name) if one["document"] == reissued]
+        assert [(one["key"]["access_key"], one["key"]["clearance"]) for one in found] == [(old["access_key"], "hold")]
+    assert (await day.run("get", old["access_key"])).stdout.startswith(f"HOLD: key {old['access_key']} is canceled")
+
+
 async def test_get_shows_every_match_with_harmless_text_and_no_link(day):
     shown = (await day.run("get", HOSTILE)).stdout
     assert re.findall(r"^id +(\S+)", shown, re.M) == [r"[red]a/b/\x1b[2J"] * 2

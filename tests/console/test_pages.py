@@ -70,6 +70,15 @@ async def test_a_number_is_found_as_a_danfe_prints_it_and_filters_narrow_the_sea
     assert "No document matches" in await read(url("documents", q="000.009.001", kind="cte"))
 
 
+async def test_a_replaced_key_is_held_whether_it_is_pasted_or_found_by_its_number(shop, read):
+    reissued = (await shop.documents())[story("nfce canceled and issued again").subject]
+    (old,) = reissued["other_keys"]
+    by_number = url("documents", q=old["number"], by="number", kind="nfce", company_id=reissued["company_id"])
+    for path in (url("documents", q=old["access_key"]), by_number):
+        assert re.findall(r'class="clearance (\w+)"', await read(path)) == ["hold"]
+    assert re.findall(r'class="clearance (\w+)"', await read(url("documents", q=reissued["access_key"]))) == ["release"]
+
+
 async def test_the_month_shows_a_stray_numbers_gap_as_one_range(read):
     page = await read(url("month", month="2025-03"))
     assert f">no. {ODD.number + 1}\N{EN DASH}{BEYOND_A_GAP.number - 1}<" in page

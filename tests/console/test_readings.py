@@ -37,17 +37,17 @@ def test_an_event_is_late_if_a_later_one_was_received_before_it(entries, late):
     assert [step.is_late for step in timeline(OURS, entries, from_the_start=True)] == late
 
 
-def test_a_fact_that_waited_for_its_keys_authorization_is_not_said_to_have_changed_nothing():
+def test_a_fact_that_waited_for_its_keys_result_is_not_said_to_have_changed_nothing():
     entries = [
-        entry("invoice.rejected", version=1, tipo="NF-e", nfeChaveAcesso="A"),
         entry("invoice.canceled", chave="A"),
+        entry("invoice.rejected", version=1, tipo="NF-e", nfeChaveAcesso="A"),
         entry("invoice.authorized", version=2, tipo="NF-e", nfeChaveAcesso="A"),
         entry("invoice.verify.completed", chaveAcesso="A"),
         entry("invoice.verify.completed", chaveAcesso="B"),
         entry("invoice.authorized", version=3, tipo="NF-e", nfeChaveAcesso="B"),
     ]
     steps = timeline(OURS, entries, from_the_start=True)
-    assert [step.effect for step in steps] == ["version", "taken_over", "version", "nothing", "taken_over", "version"]
+    assert [step.effect for step in steps] == ["taken_over", "version", "version", "nothing", "taken_over", "version"]
     assert [step.other_key for step in steps] == ["A", "A", "A", "A", None, None]
 
 

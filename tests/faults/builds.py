@@ -23,15 +23,15 @@ Consumer._hand_over = commit_first
 
 ANSWERS_BEFORE_STORING = """
 import asyncio
-from ingress.outlet import Outlet
+from ingress.sink import Sink
 
-store, storing = Outlet.store, []
+store, storing = Sink.store, []
 
 async def answer_first(self, delivery):
     storing.append(asyncio.create_task(store(self, delivery)))
     return "published"
 
-Outlet.store = answer_first
+Sink.store = answer_first
 """
 
 ANSWERS_WHEN_CUT_OFF = """

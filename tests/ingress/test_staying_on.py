@@ -68,10 +68,13 @@ async def test_it_starts_while_a_topic_has_a_retention_and_goes_on_once_that_is_
     await all_arrive(stack, ingress)
 
 
-async def test_it_starts_with_a_certificate_file_that_cannot_be_read(stack, tmp_path):
-    (path := tmp_path / "ca.pem").write_text("no certificate")
+@pytest.mark.parametrize("exists", [True, False])
+async def test_it_starts_with_a_certificate_file_that_cannot_be_read(stack, tmp_path, exists):
+    path = tmp_path / "ca.pem"
+    if exists:
+        path.write_text("no certificate")
     ingress = stack.launch("ingress", KAFKA_SECURITY_PROTOCOL="SSL", KAFKA_CA_FILE=path)
-    await spools(stack, ingress, "CA_FILE holds no readable certificate")
+    await spools(stack, ingress, "FISCALSTREAM_KAFKA_CA_FILE")
     await restart(stack, ingress)
     await all_arrive(stack, ingress)
 

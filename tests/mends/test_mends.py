@@ -17,10 +17,10 @@ DELIVERIES = [result(1, "Autorizada", "dce", name) for name in NAMES]
 SUBJECTS = [f"shop/dce/7001/{name}" for name in NAMES]
 PRELUDE = """
 import asyncio, contextlib, os, sqlite3, time
-from streams.agent.pipeline import Pipeline
+from streams.processor.pipeline import Pipeline
 from streams.membership import Membership
 from streams.mends import assignor, consumer, recovery, table
-from streams.table.store import Store
+from streams.store.partition import PartitionStore as Store
 def around(owner, name):
     def install(wrapper):
         original = getattr(owner, name)
@@ -270,7 +270,7 @@ async def _(original, *args):
 
 
 @without("""
-from streams.views import owner
+from streams.queries import owner
 @around(owner.Owner, "answer")
 async def _(original, self, view, partitions, arguments):
     return self._store.document(arguments["subject"])
@@ -309,7 +309,7 @@ async def _(original, *args):
 
 
 @without("""
-from streams.views import cluster
+from streams.queries import cluster
 @around(cluster, "partition_for")
 def _(original, key, partitions):
     return original(b'"%b"' % key, partitions)

@@ -3,7 +3,7 @@ from tests.support.build import result
 from tests.support.stack import eventually
 
 STUCK = {
-    "agent": "from streams.agent.pipeline import Pipeline; Pipeline.handle = lambda *_: asyncio.Event().wait()",
+    "agent": "from streams.processor.pipeline import Pipeline; Pipeline.handle = lambda *_: asyncio.Event().wait()",
     "fetch": "from streams.mends import consumer; consumer.fetch = lambda *_: asyncio.sleep(0.5, {})",
 }
 
@@ -17,7 +17,9 @@ async def test_a_worker_that_gets_nowhere_on_a_backlog_fails_healthz_and_exits_w
         stack.variables["TOPIC_PREFIX"] = f"{prefix}-{where}"
         await brokers.publish(stack, result(1, "Negada"))
         stuck.append(stack.launch("worker", f"import asyncio; {patch}"))
-    blocking = "import time; from streams.agent.step import Step; Step.process = lambda *_: time.sleep(600)"
+    blocking = (
+        "import time; from streams.processor.processor import Processor; Processor.process = lambda *_: time.sleep(600)"
+    )
     stack.variables["TOPIC_PREFIX"] = f"{prefix}-loop"
     await brokers.publish(stack, result(1, "Negada"))
     blocked = stack.launch("worker", blocking)

@@ -1,4 +1,5 @@
-from fiscalstream.lifecycle.fold import DocumentFold, KeyFold
+from fiscalstream import subjects
+from fiscalstream.lifecycle import fold
 from fiscalstream.vendor.reader import read_fact
 from fiscalstream.vendor.routing import locate
 
@@ -10,15 +11,13 @@ def fact_of(delivery):
 def fold_for(deliveries):
     """That of the first result among them, or else of their access key."""
     addresses = [locate(one) for one in deliveries]
-    for address in addresses:
-        if address.becomes == "result":
-            return DocumentFold(address.key, "shop", *address.names)
-    return KeyFold("shop", *addresses[0].names)
+    name = next((address for address in addresses if address.becomes == "result"), addresses[0]).key
+    return fold.fold_for(name, subjects.parse(name))
 
 
 def folded(deliveries):
-    fold = fold_for(deliveries)
+    running = fold_for(deliveries)
     for one in deliveries:
-        fold.add(fact_of(one))
-        fold.state()  # as the agent does after each: looking must change nothing
-    return fold.state()
+        running.add(fact_of(one))
+        running.state()  # as the processor does after each: looking must change nothing
+    return running.state()

@@ -3,11 +3,13 @@ from random import Random
 import pytest
 
 from fiscalstream.lifecycle import facts
+from fiscalstream.lifecycle.codes import Meaning
 from fiscalstream.models import FLAGS, STATUSES
 from tests.rules.folding import fact_of, folded
 from tests.support.random_facts import random_facts
 
 SEEDS = range(1500)
+OF_FACTS = set(FLAGS) - {"unreadable_event"}
 
 
 def test_any_order_and_any_repetition_of_any_facts_give_one_document():
@@ -22,7 +24,7 @@ def test_any_order_and_any_repetition_of_any_facts_give_one_document():
             again = deliveries + chance.choices(deliveries, k=chance.randrange(4))
             chance.shuffle(again)
             assert folded(again) == expected, f"seed {seed}"
-    assert (flags, statuses) == (set(FLAGS), set(STATUSES) - {"merged"}), "the facts are too tame to mean much"
+    assert (flags, statuses) == (OF_FACTS, set(STATUSES) - {"merged"}), "the facts are too tame to mean much"
 
 
 @pytest.mark.parametrize("kind", ["nfe", "nfce", "nfse"])
@@ -69,6 +71,8 @@ def literally(all_facts):
     others = [
         (key, max(their, key=standing).step.status)
         for key, own, their in groups
-        if key and key != shown and any(fact.step is not facts.REJECTION for fact in own)
+        if key
+        and key != shown
+        and any(fact.step is not facts.REJECTION or fact.meaning is Meaning.DENIED for fact in own)
     ]
     return shown, max(counted, key=standing).step.status, sorted(others)

@@ -4,6 +4,7 @@ from itertools import permutations
 
 import pytest
 
+from fiscalstream.lifecycle.fields import BLANK_OTHER_KEY
 from tests.rules.folding import folded
 from tests.support.build import at, cancellation, key, result, verdict
 
@@ -21,6 +22,14 @@ def nfce(event_id, status, access_key=C1, **fields):
 
 def rejection(event_id, reason, **fields):
     return result(event_id, "Negada", MotivoStatus=reason, **fields)
+
+
+def other(access_key, status, **known):
+    return BLANK_OTHER_KEY | {"access_key": access_key, "status": status, **known}
+
+
+def not_found(event_id, time):
+    return verdict(event_id, K1, "REJECTED", time, status="NaoEncontrada")
 
 
 def shows(reason):
@@ -81,7 +90,7 @@ CASES = {
     ),
     "a live key shows before a canceled one, which stays on the books": (
         [nfce(1, "Cancelada", Numero="1", DataAutorizacao=at(12)), nfce(2, "ContingenciaPendente", C2)],
-        {"access_key": C2, "other_keys": [{"access_key": C1, "number": "1", "series": None, "status": "canceled"}]},
+        {"access_key": C2, "other_keys": [other(C1, "canceled", number="1", canceled_at=at(12))]},
     ),
     "two live keys are flagged, and the higher wins a tie": (
         [nfce(1, "Autorizada", C2), nfce(2, "ContingenciaPendente")],
@@ -128,10 +137,53 @@ CASES = {
         [AUTHORIZATION, cancellation(2, K1, at(9), invoice_id=88)],
         {"status": "canceled", "flags": ["contradiction"], "platform_id": "88"},
     ),
-    "a rejection claims no key": ([rejection(1, "x", ChaveAcesso=K1), cancellation(2, K1)], {"status": "rejected"}),
-    "a verdict can cancel": (
+    "a rejected note that is then canceled was issued after all": (
+        [rejection(1, "x", ChaveAcesso=K1, Numero="1"), cancellation(2, K1)],
+        {"status": "canceled", "number": "1", "reason": None},
+    ),
+    "a duplicate that a check finds at SEFAZ is authorized": (
+        [
+            rejection(1, "204 - Duplicidade", ChaveAcesso=K1, Numero="1"),
+            verdict(2, K1, "VALIDATED", at(9), protocolo={"numero": "100"}, dataAutorizacao=at(8)),
+        ],
+        {"status": "authorized", "clearance": "release", "reason": None, "number": "1"}
+        | {"authorization_protocol": "100", "authorized_at": at(8)},
+    ),
+    "but only while that verdict counts": (
+        [rejection(1, "x", ChaveAcesso=K1), verdict(2, K1, "VALIDATED", at(9)), verdict(3, K1, "REJECTED", at(10))],
+        {"status": "rejected", "flags": ["verification_rejected"]},
+    ),
+    "a duplicate that a later check does not find is a plain rejection": (
+        [rejection(1, "204 - x", ChaveAcesso=K1, DataEmissao=at(8)), not_found(2, at(9))],
+        {"status": "rejected", "flags": []},
+    ),
+    "an earlier check settles nothing": (
+        [rejection(1, "204 - x", ChaveAcesso=K1, DataEmissao=at(10)), not_found(2, at(9))],
+        {"flags": ["possibly_authorized"]},
+    ),
+    "nor does it settle a number that is held under another key": (
+        [rejection(1, "539 - x", ChaveAcesso=K1, DataEmissao=at(8)), not_found(2, at(9))],
+        {"flags": ["possibly_authorized"]},
+    ),
+    "an authorized note that a check does not find is flagged": (
+        [AUTHORIZATION, not_found(2, at(11))],
+        {"status": "authorized", "flags": ["verification_rejected"]},
+    ),
+    "a denied key used up its number": (
+        [rejection(2, "302 - Uso Denegado", ChaveAcesso=K2), AUTHORIZATION],
+        {"access_key": K1, "other_keys": [other(K2, "rejected")]},
+    ),
+    "a plain rejection under a denial's old code did not": (
+        [rejection(2, "302 - Rejeição: Irregularidade fiscal do destinatário", ChaveAcesso=K2), AUTHORIZATION],
+        {"other_keys": []},
+    ),
+    "an NFS-e with no key has the issuer of its DPS, and the month of its first stage": (
+        [nfse(1, "Autorizada", 10, IdentificacaoDps=f"DPS35503081{11144477735:014}00001{7:015}")],
+        {"issuer_tax_id": "00011144477735", "month": "2026-12"},
+    ),
+    "a verdict can cancel, and then disputes nothing": (
         [AUTHORIZATION, verdict(2, K1, "REJECTED", status="cancelada")],
-        {"status": "canceled", "canceled_at": None, "flags": ["verification_rejected"]},
+        {"status": "canceled", "canceled_at": None, "flags": []},
     ),
     "a rejected verdict wins a tie": (
         [verdict(2, K1, "VALIDATED", at(9)), verdict(1, K1, "REJECTED", at(9), status="Autorizada")],
@@ -154,3 +206,26 @@ def test_rule(name):
     for order in permutations(deliveries):
         state = folded(order)
         assert {field: state[field] for field in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "code", "is_flagged"),
+    [("nfe", code, True) for code in ("204", "539", "218", "562", "613", "635")]
+    + [("nfce", "613", True), ("cte", "218", True), ("cte", "640", True), ("dce", "539", True)]
+    + [("nfse", "E0014", True), ("nfse", "e0014", True), ("nfse", "E0010", False), ("cte", "635", False)],
+)
+def test_a_rejection_that_means_exists_already_is_flagged(kind, code, is_flagged):
+    flags = folded([result(1, "Negada", kind, MotivoStatus=f"{code} - x")])["flags"]
+    assert flags == ["possibly_authorized"] * is_flagged
+
+
+@pytest.mark.parametrize(
+    ("kind", "code", "is_held"),
+    [("nfce", code, True) for code in ("218", "420", "573", "580")]
+    + [("cte", "631", True), ("dce", "573", True), ("nfse", "E0840", True), ("nfse", "E79", True)]
+    + [("nfse", "E0822", False), ("nfce", "501", False), ("cte", "580", False)],
+)
+def test_a_refusal_that_means_canceled_already_holds_the_goods(kind, code, is_held):
+    status = "Autorizada" if kind == "nfse" else "CancelamentoNegado"
+    state = folded([result(1, status, kind, MotivoStatus=f"{code} - x")])
+    assert (state["flags"], state["clearance"]) == ((["possibly_canceled"], "hold") if is_held else ([], "release"))

@@ -8,22 +8,23 @@ import zstandard
 
 from fiscalstream.delivery import Delivery
 from fiscalstream.errors import NeedsOperatorError
+from fiscalstream.kafka.installation import Installation
 from fiscalstream.settings import AppSettings
 from ingress.binding import Binding
 from ingress.disk_queue import DiskQueue
 from ingress.quarantine import Attempt, Quarantine
 from ingress.verify import Credentials
-from streams.table import database
-from streams.table.store import Store
+from streams.store import database
+from streams.store.store import Store, mark_if_corrupt
 from tests.support.build import delivery, result
-from tests.support.table import Table
+from tests.support.table import TOPICS, Table
 
 D1 = "shop/nfe/7001/D1"
 
 
 @pytest.fixture
 async def directory(tmp_path):
-    table = Table(tmp_path)
+    table = Table(tmp_path, partitions=1)
     await table.run(result(1, "Negada"))
     table.store.close()
     return table.store.directory
@@ -34,9 +35,14 @@ def execute(path, statement):
         db.execute(statement)
 
 
+def file_of(directory):
+    (path,) = (directory / "store").glob("*.sqlite3")
+    return path
+
+
 def has_the_document(directory, installation="test"):
-    with closing(Store(directory, installation)) as store:
-        return store.document(D1) is not None
+    with closing(Store(directory, Installation(installation, 1, TOPICS))) as store:
+        return store[0].document(D1) is not None
 
 
 def test_a_store_opens_again_with_its_rows(directory):
@@ -44,31 +50,38 @@ def test_a_store_opens_again_with_its_rows(directory):
     assert not (directory / "store.set-aside").exists()
 
 
+def test_a_new_table_is_a_migration_in_place(directory, monkeypatch):
+    script = "CREATE TABLE subjects AS SELECT DISTINCT subject FROM rows; CREATE INDEX by_name ON subjects (subject)"
+    monkeypatch.setitem(database.MIGRATIONS, max(database.MIGRATIONS) + 1, script)
+    assert has_the_document(directory)
+    assert has_the_document(directory)  # a second run of the script would fail
+    with closing(sqlite3.connect(file_of(directory))) as db:
+        assert db.execute("SELECT * FROM subjects").fetchall() == [(D1,)]
+
+
 def test_the_store_of_another_installation_is_never_used(directory):
     assert not has_the_document(directory, "another")
-    assert (directory / "store.set-aside" / "table.sqlite3").exists()
+    assert (directory / "store.set-aside" / "partition-0.sqlite3").exists()
 
 
 @pytest.mark.parametrize("statement", ["PRAGMA user_version = 99", "DROP TABLE installation"])
-def test_a_store_of_another_layout_is_set_aside(directory, statement):
-    execute(database.path_in(directory), statement)
+def test_a_store_of_a_later_or_unknown_layout_is_set_aside(directory, statement):
+    execute(file_of(directory), statement)
     assert not has_the_document(directory)
 
 
-def test_a_flipped_bit_in_a_row_is_noticed_and_condemns_the_store(directory):
-    execute(
-        database.path_in(directory), "UPDATE rows SET value = CAST(substr(value, 1, length(value) - 1) || 'x' AS BLOB)"
-    )
+def test_a_flipped_bit_in_a_row_is_noticed_and_marks_the_store_corrupt(directory):
+    execute(file_of(directory), "UPDATE rows SET value = CAST(substr(value, 1, length(value) - 1) || 'x' AS BLOB)")
     with pytest.raises(zstandard.ZstdError) as raised:
         has_the_document(directory)
-    database.condemn_if_damaged(directory, raised.value)
+    mark_if_corrupt(directory, raised.value)
     assert not has_the_document(directory)
 
 
-def test_a_full_disk_does_not_condemn_the_store(directory):
+def test_a_full_disk_does_not_mark_the_store_corrupt(directory):
     with closing(sqlite3.connect(":memory:")) as full, pytest.raises(sqlite3.Error) as raised:
         full.executescript("PRAGMA max_page_count = 1; CREATE TABLE t (x)")
-    database.condemn_if_damaged(directory, raised.value)
+    mark_if_corrupt(directory, raised.value)
     assert has_the_document(directory)
 
 

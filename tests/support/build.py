@@ -14,10 +14,13 @@ def at(hour):
     return f"2026-12-10T{hour:02}:00:00Z"
 
 
-def key(number, kind="nfe"):
+ISSUER = "11222333000181"
+
+
+def key(number, kind="nfe", issuer=ISSUER, month="2612", state="35", noise=42):
     if kind == "nfse":
-        return f"35503082211222333000181{number:013}26120000000017"
-    head = f"35261211222333000181{KINDS[kind].model}001{number:09}100000042"
+        return f"{state}5030822{issuer}{number:013}{month}0000000017"
+    head = f"{state}{month}{issuer}{KINDS[kind].model}001{number:09}1{noise:08}"
     return head + check_digit(head)
 
 
@@ -26,10 +29,10 @@ def delivery(body, event_id="1", event_type="", **more):
     return Delivery(raw, "shop", event_type, str(event_id), received_at=RECEIVED)._replace(**more)
 
 
-def result(event_id, status, kind="nfe", name="D1", **fields):
+def result(event_id, status, kind="nfe", name="D1", company="7001", **fields):
     """`fields` are named without their prefix."""
     named = {KINDS[kind].prefix + field: value for field, value in ({"Id": name, "Status": status} | fields).items()}
-    return delivery({"tipo": KINDS[kind].tipo, "empresaId": "7001"} | named, event_id)
+    return delivery({"tipo": KINDS[kind].tipo, "empresaId": company} | named, event_id)
 
 
 def envelope(event_id, event_type, time=None, **data):

@@ -4,7 +4,18 @@ from fiscalstream.lifecycle.facts import STEPS
 from fiscalstream.vendor.catalogue import KINDS
 from tests.support.build import at, cancellation, key, result, verdict
 
-_REASONS = [None, "", "204 - a", "539 - b", "573 - c", "E0822 - d", "no code"]
+_REASONS = [
+    None,
+    "",
+    "204 - a",
+    "539 - b",
+    "573 - c",
+    "E0822 - d",
+    "E0840 - e",
+    "E0014 - f",
+    "302 - Uso Denegado",
+    "no code",
+]
 
 
 def random_facts(chance, kind=None, *, by_key=True, name="D1", first_key=1):
@@ -24,14 +35,14 @@ def random_facts(chance, kind=None, *, by_key=True, name="D1", first_key=1):
             event_id = f"{name}-{event_id}"
             outcome, status = (
                 pick(["VALIDATED", "REJECTED", "VALIDATION_ERROR"]),
-                pick([None, "Autorizada", "Cancelada"]),
+                pick([None, "Autorizada", "Cancelada", "Denegada", "NaoEncontrada"]),
             )
             options = [cancellation(event_id, of, time(), protocolo=pick([None, "1", "2"]))]
             one = pick(options + [verdict(event_id, of, outcome, time(), status=status)] * 3)
         else:
             one = result(
                 event_id,
-                pick(list(STEPS)),
+                pick([*STEPS, "negada", "contingenciapendente"]),
                 kind,
                 name,
                 ChaveAcesso=pick([*keys, *keys, None, "3526...", "4126..."]),

@@ -8,12 +8,15 @@ import orjson
 
 from fiscalstream.kafka import records
 from fiscalstream.kafka.installation import Installation
-from fiscalstream.kafka.topics import Topics
+from fiscalstream.kafka.topics import Topics, partition_for
 from fiscalstream.vendor.routing import key_for
-from streams.agent.pipeline import Pipeline
-from streams.membership import Membership
+from streams.membership import Membership, Phase
 from streams.metrics import Metrics
-from streams.table.store import Store
+from streams.processor.pipeline import Pipeline
+from streams.queries.local_queries import LocalQueries
+from streams.queries.queries import Queries
+from streams.queries.router import Router
+from streams.store.store import Store
 
 TOPICS = Topics.under("t")
 
@@ -42,10 +45,10 @@ class Table:
         """As a new worker with an empty disk: restores, and goes on from the last commit."""
         self.starts += 1
         (directory := self.directory / str(self.starts)).mkdir(parents=True)
-        self.store, self.membership = Store(directory, "test"), Membership("http://worker", 3600)
+        self.store, self.membership = Store(directory, self.installation), Membership("http://worker", 3600)
         self.membership.heartbeat_sent_at = time.monotonic()
         for n in self.partitions:
-            self.store.restore(n, [(record.offset, record.value) for record in self.logs[TOPICS.rows, n]])
+            self.store[n].restore([(record.offset, record.value) for record in self.logs[TOPICS.rows, n]])
         self.pipeline = Pipeline(self.installation, self.store, self, self.membership, Metrics())
         ends = {place: len(log) for place, log in self.logs.items()}
         self.pipeline.open({n: self.committed.get(n) for n in self.partitions}, ends)
@@ -95,6 +98,25 @@ class Table:
                 earlier.append(record.value)
             assert record.value == earlier[version - 1]
         return {name: [orjson.loads(value)["data"]["document"] for value in values] for name, values in seen.items()}
+
+    def document(self, subject):
+        return self.store[partition_for(subject.encode(), len(self.partitions))].document(subject)
+
+    @property
+    def queries(self):
+        """Over all partitions, as one worker that owns them answers."""
+        self.membership.phase, self.membership.partitions = Phase.RUNNING, frozenset(self.partitions)
+        local = LocalQueries(self.membership, self.store, lambda: 0)
+        return Queries(Router(self.membership, local, len(self.partitions), None), 24)
+
+    async def listed(self, name, filters, **given):
+        """A whole list, two items to a page."""
+        items, cursor = [], None
+        while True:
+            page = await getattr(self.queries, name)(filters(limit=2, cursor=cursor, **given))
+            items += map(orjson.loads, page.items)
+            if (cursor := page.next) is None:
+                return items
 
     def reasons(self):
         return [dict(record.headers)["fiscalstream-reason"].decode() for record in self.read(TOPICS.dead_letters)]

@@ -7,7 +7,7 @@ from fiscalstream import models
 from fiscalstream.vendor.catalogue import KINDS
 from streams.api.contracts.schemas import VERSION, Json, Untitled, components, reference
 from streams.export import as_csv, as_xlsx
-from streams.views import filters
+from streams.queries import filters
 
 
 class Operation(NamedTuple):
@@ -29,6 +29,8 @@ OPERATIONS = (
               "A document, as in its last status record"),
     Operation("getKeyOnlyDocument", f"/v1/documents/{_BY_KEY}", filters.Filters, models.Document,
               "A document known by its access key alone"),
+    Operation("getKey", "/v1/keys/{access_key}", filters.AppFilter, models.KeyStatus,
+              "How one access key stands, whichever key its document shows now"),
     Operation("listHistory", f"/v1/history/{_BY_ID}", filters.Paging, models.HistoryEntry,
               "A document's distinct events, in the order applied", is_list=True),
     Operation("listKeyOnlyHistory", f"/v1/history/{_BY_KEY}", filters.Paging, models.HistoryEntry,
@@ -42,7 +44,7 @@ OPERATIONS = (
     Operation("listAttention", "/v1/attention", filters.AttentionFilters, models.AttentionItem,
               "Documents that need somebody, oldest first", is_list=True),
     Operation("listBooks", "/v1/months/{month}", filters.BookFilters, models.Book,
-              "A month's counts and gaps, per issuer, kind and series", is_list=True),
+              "A month's counts, gaps and doubtful numbers, per issuer, kind, state and series", is_list=True),
     Operation("getMonthAsCsv", "/v1/months/{month}.csv", filters.IssuerFilters, as_csv.CONTENT_TYPE,
               "One row for each access key that used up a number"),
     Operation("getMonthAsXlsx", "/v1/months/{month}.xlsx", filters.IssuerFilters, as_xlsx.CONTENT_TYPE,

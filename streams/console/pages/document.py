@@ -4,14 +4,14 @@ from aiohttp import web
 from pydantic import Field
 
 from fiscalstream import subjects
-from fiscalstream.models import Document, HistoryEntry, Notice
+from fiscalstream.models import Document, HistoryEntry, KeyStatus, Notice
 from streams.api.context import WORKER
 from streams.console.addresses import asked
 from streams.console.formats import with_exact_payload
 from streams.console.rendering import render
 from streams.console.timeline import timeline
-from streams.views.filters import NoticeFilters, Paging
-from streams.views.queries import Queries
+from streams.queries.filters import AccessKey, NoticeFilters, Paging
+from streams.queries.queries import Queries
 
 routes = web.RouteTableDef()
 _NOTICES = 10
@@ -19,6 +19,7 @@ _NOTICES = 10
 
 class _Wanted(Paging):
     subject: str = Field(min_length=1)
+    key: AccessKey | None = None  # that the reader asked about
 
 
 @routes.get("/document")
@@ -30,10 +31,12 @@ async def document(request: web.Request) -> web.Response:
         return render(request, "trouble", status=404, trouble="no_document", detail=subject)
     shown, history = Document.model_validate_json(found), await queries.history(subject, wanted)
     entries = [with_exact_payload(HistoryEntry, item) for item in history.items]
+    answer = await queries.key(wanted.key, shown.app) if wanted.key else None
     return render(
         request,
         "document",
         document=shown,
+        key=KeyStatus.model_validate(answer) if answer else None,
         steps=timeline(shown, entries, from_the_start=wanted.cursor is None),
         next=history.next,
         notices=await _notices(queries, shown),

@@ -7,7 +7,7 @@ from streams.api.context import WORKER
 from streams.console.addresses import asked
 from streams.console.formats import with_exact_payload
 from streams.console.rendering import render
-from streams.views.filters import AttentionFilters, DeadLetterFilters, NoticeFilters
+from streams.queries.filters import AttentionFilters, DeadLetterFilters, NoticeFilters
 
 routes = web.RouteTableDef()
 

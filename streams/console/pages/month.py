@@ -1,6 +1,7 @@
 """The month's books, and their download."""
 
 import re
+from collections import defaultdict
 from datetime import datetime
 
 from aiohttp import web
@@ -11,8 +12,8 @@ from streams.api.context import WORKER
 from streams.console.addresses import asked
 from streams.console.rendering import render
 from streams.export.download import month_file
-from streams.views import books
-from streams.views.filters import MONTH, BookFilters, IssuerFilters
+from streams.queries import books
+from streams.queries.filters import MONTH, BookFilters, IssuerFilters
 
 routes = web.RouteTableDef()
 
@@ -20,14 +21,18 @@ routes = web.RouteTableDef()
 @routes.get("/month")
 async def summary(request: web.Request) -> web.Response:
     month = _month(request)
-    found = await books.summaries(request.config_dict[WORKER].queries.cluster, month, asked(request, BookFilters))
+    found = await books.summaries(request.config_dict[WORKER].queries.router, month, asked(request, BookFilters))
+    listed, issuers = [Book.model_validate_json(item) for item in found.items], defaultdict(list)
+    for book in listed:
+        issuers[book.app, book.issuer_tax_id, book.company_id].append(book)
     return render(
         request,
         "month",
         month=month,
         before=_shifted(month, -1),
         after=_shifted(month, 1),
-        books=[Book.model_validate_json(item) for item in found.items],
+        books=listed,
+        issuers=issuers,
         next=found.next,
     )
 

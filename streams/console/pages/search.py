@@ -7,15 +7,17 @@ from aiohttp import web
 
 from fiscalstream import limits
 from fiscalstream.errors import BadRequestError
-from fiscalstream.models import Document
+from fiscalstream.lifecycle.keys import numbered
+from fiscalstream.models import Document, KeyStatus
 from fiscalstream.vendor.access_key import from_pasted
 from streams.api.context import WORKER
 from streams.console.addresses import asked, redirect, url
 from streams.console.rendering import render
-from streams.views.filters import DocumentFilters
-from streams.views.queries import Listing
+from streams.queries.filters import DocumentFilters
+from streams.queries.queries import Listing, Queries
 
 routes = web.RouteTableDef()
+_NARROWING = DocumentFilters.model_fields.keys() - {"app", "limit"}
 
 
 @routes.get("/documents")
@@ -24,20 +26,30 @@ async def search(request: web.Request) -> web.Response:
     queries, text = request.config_dict[WORKER].queries, request.query.get("q", "").strip()
     if len(text) > limits.ID_CHARS:
         raise BadRequestError(f"q is longer than {limits.ID_CHARS} characters")
+    if (key := from_pasted(text)) and not any(request.query.get(name) for name in _NARROWING):
+        answer = await queries.key(key, request.query.get("app", "").strip() or None)
+        holders = await queries.documents(asked(request, DocumentFilters, limit="2", access_key=key))
+        if answer and len(holders.items) < 2:
+            return redirect(url("document", subject=answer["subject"], key=key))
     matches: dict[str, str] = {}
     for name, value in readings(text):
         probe = asked(request, DocumentFilters, limit="1", cursor="", **{name: value})
         if name not in matches and (await queries.documents(probe)).items:
             matches[name] = value
     by = request.query["by"] if request.query.get("by") in matches else next(iter(matches), None)
-    if text and not by:
-        found = Listing([], None)
-    else:
-        found = await queries.documents(asked(request, DocumentFilters, **({by: matches[by]} if by else {})))
-    documents = [Document.model_validate_json(item) for item in found.items]
-    if list(matches) == ["access_key"] and len(documents) == 1 and "cursor" not in request.query:
-        return redirect(url("document", subject=documents[0].subject))
-    return render(request, "search", documents=documents, next=found.next, matches=list(matches), by=by)
+    wanted = asked(request, DocumentFilters, **({by: matches[by]} if by else {}))
+    found = Listing([], None) if text and not by else await queries.documents(wanted)
+    rows = [row for item in found.items for row in await _rows(queries, wanted, item)]
+    return render(request, "search", rows=rows, next=found.next, matches=list(matches), by=by)
+
+
+async def _rows(queries: Queries, wanted: DocumentFilters, item: str) -> list[tuple[Document, KeyStatus | None]]:
+    """A document that was found by a key or a number is listed with how that key stands, not the one that it shows."""
+    document, access_keys = Document.model_validate_json(item), [wanted.access_key]
+    if wanted.number and not wanted.access_key:
+        access_keys = [one["access_key"] for one in numbered(document.model_dump(), wanted.number, wanted.series)]
+    answers = [await queries.key(key, document.app) if key else None for key in access_keys]
+    return [(document, KeyStatus.model_validate(answer) if answer else None) for answer in answers]
 
 
 def readings(text: str) -> Iterator[tuple[str, str]]:

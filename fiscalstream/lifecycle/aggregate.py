@@ -1,0 +1,118 @@
+"""All that matters of the facts under one access key.
+
+Every attribute is a maximum or a union, so adding facts commutes and repeating one changes nothing.
+"""
+
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+from fiscalstream.lifecycle import facts, verdicts
+from fiscalstream.lifecycle.codes import Meaning
+from fiscalstream.lifecycle.facts import Fact, Order, Step
+
+Sources = dict[str, Fact]  # for each field, the latest fact that gives it
+Standing = tuple[int, Order, Step]  # of a fact: its stage, its order and its row of the lifecycle
+
+
+@dataclass(slots=True)
+class Aggregate:
+    best: Standing | None = None
+    sources: Sources = field(default_factory=dict)
+    rejection_sources: Sources = field(default_factory=dict)
+    latest_by_stage: dict[int, datetime] = field(default_factory=dict)
+    has_issue_result: bool = False  # a result object other than a rejection
+    is_denied: bool = False
+    refused: bool = False
+    possibly_canceled: bool = False
+    verdict: Fact | None = None
+
+    def add(self, fact: Fact) -> None:
+        if fact.verification and (self.verdict is None or verdicts.weight(fact) > verdicts.weight(self.verdict)):
+            self.verdict = fact
+        step = fact.step
+        if step is None:
+            return
+        standing = step.stage, fact.order, step
+        if self.best is None or standing > self.best:
+            self.best = standing
+        self._saw(step.stage, fact.order[0])
+        if step is facts.REJECTION:
+            _keep_later(self.rejection_sources, dict.fromkeys(fact.fields, fact))
+            self.is_denied |= fact.meaning is Meaning.DENIED
+            return
+        _keep_later(self.sources, dict.fromkeys(fact.fields, fact))
+        self.has_issue_result |= not fact.by_key
+        if step is facts.CANCEL_REFUSAL:
+            self.refused = True
+            self.possibly_canceled |= fact.meaning is Meaning.MAY_BE_CANCELED
+
+    @property
+    def verification(self) -> dict[str, Any] | None:
+        return self.verdict.verification if self.verdict else None
+
+    def standing(self) -> Standing | None:
+        """Of the winning fact. While the verdict that counts is `validated`, the key is at least authorized."""
+        best, verdict = self.best, self.verdict
+        if verdict and verdicts.is_validated(verdict.verification) and (best is None or best[0] < facts.AUTHORIZED):
+            return facts.AUTHORIZED, verdict.order, facts.AUTHORIZATION
+        return best
+
+    def uses_number(self) -> bool:
+        """Whether there is evidence of issue: offline, authorized, canceled, substituted or denied."""
+        return (
+            self.has_issue_result
+            or self.is_denied
+            or facts.CANCELED in self.latest_by_stage
+            or verdicts.proves_issue(self.verification)
+        )
+
+    def joined(self, keyless: "Aggregate") -> "Aggregate":
+        """A new aggregate that also counts facts which came without a key. Those are never rejections."""
+        both = replace(
+            self,
+            best=max(filter(None, (self.best, keyless.best))),
+            sources=dict(self.sources),
+            latest_by_stage=dict(self.latest_by_stage),
+            has_issue_result=True,
+            refused=self.refused or keyless.refused,
+            possibly_canceled=self.possibly_canceled or keyless.possibly_canceled,
+        )
+        _keep_later(both.sources, keyless.sources)
+        for stage, time in keyless.latest_by_stage.items():
+            both._saw(stage, time)
+        return both
+
+    def fields(self) -> dict[str, Any]:
+        """Each field's latest known value. Rejections give none to a key that a later stage's result describes."""
+        sources = self.sources
+        if not self.rejection_sources:
+            return _values(sources)
+        standing = self.standing()
+        if standing and standing[0] == facts.REJECTED:
+            sources = dict(sources)
+            _keep_later(sources, self.rejection_sources)
+        elif not self.has_issue_result:  # only events that name the key got it past its rejection
+            return _values(self.rejection_sources) | {"reason": None} | self._authorization() | _values(sources)
+        return _values(sources)
+
+    def _authorization(self) -> dict[str, Any]:
+        said = self.verification or {}
+        return {"authorized_at": said.get("authorized_at"), "authorization_protocol": said.get("protocol")}
+
+    def _saw(self, stage: int, time: datetime) -> None:
+        if time >= self.latest_by_stage.get(stage, time):
+            self.latest_by_stage[stage] = time
+
+
+def _values(sources: Sources) -> dict[str, Any]:
+    return {name: fact.fields[name] for name, fact in sources.items()}
+
+
+def _keep_later(sources: Sources, more: Sources) -> None:
+    if not sources:
+        sources.update(more)
+        return
+    for name, fact in more.items():
+        if name not in sources or fact.order > sources[name].order:
+            sources[name] = fact

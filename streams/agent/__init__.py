@@ -1,1 +1,0 @@
-"""What the agent does with each record of the deliveries topic."""

@@ -1,0 +1,148 @@
+"""A record of the deliveries topic, and what it asks of the processor: one of a closed set of inputs."""
+
+from dataclasses import dataclass
+
+from fiscalstream.delivery import Delivery
+from fiscalstream.kafka.records import Hop, HopKind
+from fiscalstream.lifecycle.facts import Fact
+from fiscalstream.vendor.reader import read_fact
+from fiscalstream.vendor.routing import Address, hash_key, locate
+from fiscalstream.vendor.values import UnreadableError
+from streams.store.row import Row, RowType
+
+
+@dataclass(slots=True)
+class InputRecord:
+    partition: int
+    offset: int
+    timestamp: int
+    key: str
+    delivery: Delivery
+    hop: Hop | None
+
+    def row(self, row_type: RowType, name: str, event_id: str, event_type: str, reason: str = "") -> Row:
+        return Row(
+            self.key, row_type, name, self.offset, self.timestamp, event_id, event_type, reason, self.hop, self.delivery
+        )
+
+
+@dataclass(slots=True)
+class Event:
+    """A fact of the document or access key that the record's key names."""
+
+    fact: Fact
+
+
+@dataclass(slots=True)
+class Notice:
+    address: Address
+
+
+@dataclass(slots=True)
+class WrongKey:
+    """The delivery belongs under another key, as when an earlier release or a stranger wrote it."""
+
+    key: str
+
+
+@dataclass(slots=True)
+class Claim:
+    """To an access key: a document's result names you."""
+
+    fact: Fact
+    claimant: str
+
+
+@dataclass(slots=True)
+class KeyFact:
+    """To a document: a fact of an access key that you have claimed."""
+
+    fact: Fact
+    source: str
+
+
+@dataclass(slots=True)
+class ClaimConfirmed:
+    """To a document: you have all of the key's facts, so apply the result that made the claim."""
+
+    fact: Fact
+
+
+@dataclass(slots=True)
+class Resolution:
+    """The dead letter with this key and body has been read after all, or an operator has dismissed it."""
+
+
+@dataclass(slots=True)
+class DeadLetterElsewhere:
+    """A dead letter under another key names this subject."""
+
+    source: str
+    is_open: bool
+
+
+@dataclass(slots=True)
+class Rederive:
+    """Today's rules may make something else of this subject than what is stored."""
+
+
+@dataclass(slots=True)
+class RederiveProgress:
+    """The partition's subjects up to the record's key, or all of them, have been compared with these rules."""
+
+    rules: str
+    is_complete: bool
+
+
+Input = (
+    Event
+    | Notice
+    | WrongKey
+    | Claim
+    | KeyFact
+    | ClaimConfirmed
+    | Resolution
+    | DeadLetterElsewhere
+    | Rederive
+    | RederiveProgress
+)
+
+
+def read_input(record: InputRecord) -> Input:
+    """Raises UnreadableError for a delivery that must become a dead letter."""
+    hop = record.hop
+    if hop is None:
+        return _delivered(record)
+    match hop.kind:
+        case HopKind.FORWARD:
+            return _delivered(record)
+        case HopKind.CLAIM:
+            return Claim(_fact(record), hop.subject)
+        case HopKind.FACT:
+            return KeyFact(_fact(record), hop.subject)
+        case HopKind.CLAIMED:
+            return ClaimConfirmed(_fact(record))
+        case HopKind.RESOLVED:
+            return Resolution()
+        case HopKind.UNREADABLE | HopKind.READABLE:
+            return DeadLetterElsewhere(hop.subject, hop.kind is HopKind.UNREADABLE)
+        case HopKind.REDERIVE:
+            return Rederive()
+        case HopKind.REDERIVED_SOME | HopKind.REDERIVED_ALL:
+            return RederiveProgress(hop.subject, hop.kind is HopKind.REDERIVED_ALL)
+
+
+def _delivered(record: InputRecord) -> Event | Notice | WrongKey:
+    try:
+        address = locate(record.delivery)
+    except UnreadableError:
+        if record.key != (key := hash_key(record.delivery)):
+            return WrongKey(key)
+        raise
+    if record.key != address.key:
+        return WrongKey(address.key)
+    return Notice(address) if address.becomes == "notice" else Event(read_fact(record.delivery, address))
+
+
+def _fact(record: InputRecord) -> Fact:
+    return read_fact(record.delivery, locate(record.delivery))

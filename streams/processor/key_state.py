@@ -1,0 +1,106 @@
+"""What the processor knows of one Kafka key, gathered from the key's rows."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+
+from fiscalstream import limits, subjects
+from fiscalstream.kafka.records import HopKind
+from fiscalstream.lifecycle import events
+from fiscalstream.lifecycle.facts import Fact
+from fiscalstream.lifecycle.fields import State, with_unreadable_event
+from fiscalstream.lifecycle.fold import DocumentFold, fold_for
+from fiscalstream.times import from_millis
+from fiscalstream.vendor.reader import stored_fact
+from streams.store.row import Row, RowType
+
+_WORTH_CACHING = 8  # rows. A smaller state is quicker to fold again than to keep.
+_CACHED_ROWS = limits.EVENTS_PER_DOCUMENT * 3 // 2
+
+
+class KeyState:
+    def __init__(self, key: str, rows: Iterable[Row] = ()) -> None:
+        self.subject = subjects.parse(key)
+        self.fold = self.subject and fold_for(key, self.subject)
+        self.seen: dict[tuple[RowType, str], str | None] = {}  # each event's row, and the status that it states
+        self.pending: dict[str, tuple[str | None, str]] = {}  # by event id: its status and its body's hash
+        self.claimants: list[tuple[int, str]] = []  # of an access key, each after its row's offset
+        self.dead_letters: dict[str, bool] = {}  # by body hash: whether it is still open
+        self.unreadable: set[str] = set()  # the open dead letters of other keys that name this subject
+        self.last: State | None = None  # as last published, whatever today's rules would make of it
+        self.size = 0  # in rows, of which a large one counts as several
+        self._fault: Exception | None = None
+        published = None
+        for row in rows:
+            try:
+                self.apply(row, stored_fact(row.delivery) if row.type in ("event", "taken", "pending") else None)
+            except Exception as fault:  # in the rules: it must cost this key's events, and stop nothing else
+                self._fault = fault
+            published = row if row.record else published
+        self.last = published.document() if published else None
+
+    def apply(self, row: Row, fact: Fact | None = None) -> None:
+        """Takes in a row. `fact` is the one in its delivery, where the row stands for an event."""
+        self.size += 1 + len(row.delivery.body) // 4096
+        match row.type:
+            case "event" | "taken" | "notice":
+                self.seen[row.type, row.name] = fact.claim if fact else None
+                if self.pending and row.type == "event":
+                    self.pending.pop(row.name, None)
+                if fact and self.fold:
+                    self.fold.add(fact, claims=row.hop is not None and row.hop.kind is HopKind.CLAIMED)
+            case "pending":
+                self.pending[row.name] = fact.claim if fact else None, row.delivery.body_hash()
+            case "claim":
+                self.seen[row.type, row.name] = None
+                self.claimants.append((row.offset, row.name))
+            case "joined" if isinstance(self.fold, DocumentFold):
+                self.fold.claim(row.name)
+            case "dead" | "resolved":
+                self.dead_letters[row.name] = row.type == "dead"
+            case "unreadable":
+                self.unreadable.add(row.name)
+            case "readable":
+                self.unreadable.discard(row.name)
+
+    @property
+    def is_held(self) -> bool:
+        """Whether an open dead letter names this subject."""
+        return bool(self.unreadable) or any(self.dead_letters.values())
+
+    def document(self) -> State | None:
+        """By today's rules. None where there is none, or where another document has taken this key's facts over."""
+        if self._fault:
+            raise self._fault
+        document = self.fold.state() if self.fold and not self.claimants else None
+        return with_unreadable_event(document) if document and self.is_held else document
+
+    def publish(self, row: Row, document: State | None, cause: events.Cause | None = None) -> None:
+        """Gives the row the next version's record, if `document` differs from the last. By default it is the cause."""
+        if document is None:
+            return
+        cause = cause or events.Cause(row.event_id, row.event_type, row.delivery.origin)
+        if record := events.next_version(self.last, document, cause, row.delivery, from_millis(row.written_at)):
+            row.record = record
+            row.parsed = self.last = document
+
+
+class StateCache:
+    """Keeps the most recently used large states between batches, so that an event costs no more for their size."""
+
+    def __init__(self) -> None:
+        self._states: OrderedDict[str, KeyState] = OrderedDict()
+        self._size = 0
+
+    def take(self, key: str) -> KeyState | None:
+        """Removes the state from the cache, so that the changes of a batch that then fails are never seen."""
+        state = self._states.pop(key, None)
+        self._size -= state.size if state else 0
+        return state
+
+    def keep(self, confirmed: dict[str, KeyState]) -> None:
+        for key, state in confirmed.items():
+            if state.size >= _WORTH_CACHING:
+                self._states[key] = state
+                self._size += state.size
+        while self._size > _CACHED_ROWS and len(self._states) > 1:
+            self.take(next(iter(self._states)))

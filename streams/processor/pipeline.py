@@ -1,0 +1,207 @@
+"""Row, then output, then commit. This module alone decides that order.
+
+For each batch:
+
+    1. Compute its rows and outputs, from the store and nothing else.
+    2. Write the rows to the changelog, and wait for the broker to confirm them.
+    3. See that they landed where the store ends. If not, somebody else has written: give up and restore.
+    4. Put them in the store, where views see them.
+    5. Send the outputs, and wait for the broker to confirm them.
+    6. Let the batch's offsets be committed.
+
+A crash before 2 loses nothing but work. After it, the offsets are replayed, find their rows, and
+send the very bytes that those hold. One batch is in flight at a time, and the next grows meanwhile.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from fiscalstream.errors import TryAgainError
+from fiscalstream.kafka import records
+from fiscalstream.kafka.connection import KAFKA_TROUBLE
+from fiscalstream.kafka.installation import Installation
+from fiscalstream.kafka.losses import Loss, Losses
+from fiscalstream.kafka.sender import NO_HEADERS, Place, Sender
+from fiscalstream.logs import describe, log
+from streams.membership import Membership
+from streams.metrics import Metrics
+from streams.processor import checkpoint, expired, rederive
+from streams.processor.checkpoint import Checkpoint
+from streams.processor.inputs import InputRecord
+from streams.processor.key_state import StateCache
+from streams.processor.processor import Processor
+from streams.processor.write_batch import WriteBatch
+from streams.store.store import Store
+
+
+class Pipeline:
+    def __init__(
+        self,
+        installation: Installation,
+        store: Store,
+        sender: Sender,
+        membership: Membership,
+        metrics: Metrics,
+    ) -> None:
+        self.installation, self.store = installation, store
+        self.checkpoints: dict[int, Checkpoint] = {}
+        self.pages_resent = 0
+        self._expired: dict[int, Iterator[list[InputRecord]]] = {}
+        self._sender, self._membership, self._metrics = sender, membership, metrics
+        self._cache = StateCache()
+        self._names = {topic: name for name, topic in installation.topics._asdict().items()}
+
+    def open(
+        self, committed: Mapping[int, tuple[int, str] | None], ends: dict[Place, int], losses: Losses | None = None
+    ) -> None:
+        """Starts on restored partitions. Call `resend_expired` until it is done, and then feed each
+        partition from its checkpoint's `expected`."""
+        topics, losses = self.installation.topics, losses or Losses()
+        self._cache = StateCache()
+        self.checkpoints = {
+            n: checkpoint.resume(topics, n, at, self.store[n].progress, ends, losses) for n, at in committed.items()
+        }
+        self._expired = {
+            n: expired.from_rows(self.installation.topics, self.store[n], point)
+            for n, point in self.checkpoints.items()
+            if point.unsent
+        }
+
+    async def resend_expired(self) -> bool:
+        """Replays one batch of the deliveries that only their rows still hold. False once there is none."""
+        if not self._expired:
+            return False
+        partition, batches = next(iter(self._expired.items()))
+        if (inputs := next(batches, None)) is None:
+            point = self.checkpoints[partition]
+            point.unsent, point.confirmed = range(0), point.expected
+            del self._expired[partition]
+        else:
+            await self._settle(inputs)
+            await asyncio.sleep(0)  # a batch may be empty, and must not hold up the loop
+            self.pages_resent += 1
+        return True
+
+    async def rederive(self) -> None:
+        """Has the documents that an earlier release stored derived again, beside the stream, until cancelled."""
+        while True:
+            for partition, point in list(self.checkpoints.items()):
+                if rederive.is_due(self.store[partition]):
+                    with suppress(TryAgainError, *KAFKA_TROUBLE):  # the next round repeats it
+                        await self._rederive_some(partition, point)
+            await asyncio.sleep(0.05 if any(rederive.is_due(self.store[n]) for n in self.checkpoints) else 1)
+
+    async def _rederive_some(self, partition: int, point: Checkpoint) -> None:
+        """Waits for the processor after each step, so that no backlog of hops holds up the deliveries."""
+        for hops in rederive.compare(self.installation, self.store[partition]):
+            end = max((await self._sender.send(hops)).values(), default=0)
+            await asyncio.sleep(0)
+            while self.checkpoints.get(partition) is point and point.confirmed < end:
+                await asyncio.sleep(0.01)
+            if self.checkpoints.get(partition) is not point:
+                return
+
+    async def handle(self, fetched: Mapping[int, Sequence[Any]]) -> None:
+        """Takes aiokafka's records by partition. If it raises, the process must end without a commit."""
+        if await self._settle(self._inputs(fetched)):
+            for partition in fetched:
+                self._confirm(partition, self.checkpoints[partition].expected)
+
+    async def _settle(self, inputs: list[InputRecord]) -> bool:
+        while inputs:
+            processor = Processor(self.installation, WriteBatch(self.store, self._cache, inputs))
+            taken = self._fill(processor, inputs)
+            try:
+                is_settled = await self._write_rows(processor) and await self._send_outputs(processor)
+            except KAFKA_TROUBLE as error:
+                raise TryAgainError(f"Kafka did not confirm a write: {describe(error)}") from None
+            if not is_settled:
+                self._membership.rejoin()
+                return False
+            self._cache.keep(processor.batch.states)
+            self._metrics.settled(processor, time.time())
+            for partition, offset in {record.partition: record.offset for record in inputs[:taken]}.items():
+                self._confirm(partition, offset + 1 - self.checkpoints[partition].losses.offset_base)
+            del inputs[:taken]
+        return True
+
+    def _inputs(self, fetched: Mapping[int, Sequence[Any]]) -> list[InputRecord]:
+        inputs = []
+        for partition, batch in fetched.items():
+            point = self.checkpoints[partition]
+            base = point.losses.offset_base
+            for record in batch:
+                if record.offset != point.expected:
+                    self._jump(partition, record.offset)
+                point.expected = record.offset + 1
+                if record.value is not None:  # a transaction's marker and an aborted record have none
+                    key = (record.key or b"").decode(errors="replace")
+                    delivery, hop = records.incoming(record.value, record.headers, record.timestamp)
+                    inputs.append(InputRecord(partition, base + record.offset, record.timestamp, key, delivery, hop))
+        return inputs
+
+    def _jump(self, partition: int, offset: int) -> None:
+        """Returns only where the worker can do without the offsets before this one."""
+        topic, point = self.installation.topics.deliveries, self.checkpoints[partition]
+        if offset < point.expected:
+            raise checkpoint.recreated(
+                f"partition {partition} of {topic} went from offset {point.expected} to {offset}"
+            )
+        if (first := max(point.expected, point.confirmed)) < offset:
+            point.go_on_without(
+                Loss(topic, partition, first, offset - 1), f" --offsets {partition}:{first}-{offset - 1}"
+            )
+
+    def _fill(self, processor: Processor, inputs: list[InputRecord]) -> int:
+        for taken, record in enumerate(inputs):
+            if processor.batch.is_full:
+                return taken
+            point = self.checkpoints[record.partition]
+            if record.offset < point.losses.offset_base + point.confirmed and not point.unsent:
+                processor.stored_row(record)  # read only to be compared
+            else:
+                processor.process(record)
+        return len(inputs)
+
+    async def _write_rows(self, processor: Processor) -> bool:
+        if not self._membership.is_in_touch:
+            return False
+        topic, store, written = self.installation.topics.rows, self.store, processor.batch.rows
+        values = {
+            n: [row.encode(position) for position, (row, _) in enumerate(rows, store[n].progress.end)]
+            for n, rows in written.items()
+        }
+        ends = await self._sender.send(
+            (topic, n, row.key(), value, NO_HEADERS)
+            for n, rows in written.items()
+            for (row, _), value in zip(rows, values[n], strict=True)
+        )
+        if any(ends[topic, n] != store[n].progress.end + len(rows) for n, rows in written.items()):
+            log.info("Another write reached the changelog first, so this worker restores and replays")
+            return False
+        for n, rows in written.items():
+            store[n].append(zip(values[n], rows, strict=True))
+            self.checkpoints[n].ends["last_row"] = store[n].progress.last_offset
+        store.commit_if_large()
+        self._note(ends)
+        return True
+
+    async def _send_outputs(self, processor: Processor) -> bool:
+        # Out of touch, a new owner may be answering queries already, and must not be overtaken.
+        if not self._membership.is_in_touch:
+            return False
+        self._note(await self._sender.send(processor.outputs()))
+        return True
+
+    def _note(self, ends: dict[Place, int]) -> None:
+        for (topic, partition), end in ends.items():
+            if topic != self.installation.topics.deliveries:
+                self.checkpoints[partition].ends[self._names[topic]] = end
+
+    def _confirm(self, partition: int, offset: int) -> None:
+        point = self.checkpoints[partition]
+        if not point.unsent:
+            point.confirmed = max(point.confirmed, offset)

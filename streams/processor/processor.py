@@ -1,0 +1,142 @@
+"""One batch of input records, turned into rows and outputs. It reads the store, and neither writes nor waits."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+import zstandard
+
+from fiscalstream.kafka import records
+from fiscalstream.kafka.installation import Installation
+from fiscalstream.kafka.records import Hop, HopKind
+from fiscalstream.kafka.sender import Outgoing
+from fiscalstream.kafka.topics import partition_for
+from fiscalstream.logs import Sparingly
+from fiscalstream.vendor.routing import key_for
+from fiscalstream.vendor.values import UnreadableError, Why
+from streams.processor import dead_letters, events, inputs, join, outputs, rederive
+from streams.processor.checkpoint import recreated
+from streams.processor.inputs import Input, InputRecord, read_input
+from streams.processor.key_state import KeyState
+from streams.processor.outcomes import Duplicate, Forward, Ignore, Outcome, Write
+from streams.processor.write_batch import WriteBatch
+from streams.store.entries import RowEntries, entries_of
+from streams.store.row import Row
+
+_FORWARD = Hop(HopKind.FORWARD)
+_TAKE_EFFECT = ("event", "taken", "claim", "joined", "notice", "rederived")  # types of row
+_log = Sparingly()
+
+
+def decide(record: InputRecord, state: KeyState, given: Input) -> Outcome:
+    """Raises UnreadableError where the delivery must become a dead letter."""
+    match given:
+        case inputs.Event(fact=fact):
+            if join.must_wait(state, fact):
+                return join.start_claim(record, state, fact)
+            return events.apply_fact(record, state, fact, "event", fact.event_id)
+        case inputs.Claim():
+            return join.accept_claim(record, state, given.fact, given.claimant)
+        case inputs.ClaimConfirmed():
+            return join.finish_claim(record, state, given.fact)
+        case inputs.KeyFact():
+            return events.apply_fact(record, state, given.fact, "taken", f"{given.source} {given.fact.event_id}")
+        case inputs.Notice():
+            return events.apply_notice(record, state, given.address)
+        case inputs.WrongKey():
+            return Forward(given.key, _FORWARD)
+        case inputs.Resolution():
+            return dead_letters.resolve(record, state)
+        case inputs.DeadLetterElsewhere():
+            return dead_letters.note_elsewhere(record, state, given.source, is_open=given.is_open)
+        case inputs.Rederive():
+            return rederive.rederive(record, state)
+        case inputs.RederiveProgress():
+            return rederive.note_progress(record, given)
+
+
+class Processor:
+    def __init__(self, installation: Installation, batch: WriteBatch) -> None:
+        self.batch = batch
+        self.counts: Counter[str] = Counter()
+        self._installation, self._store = installation, batch.store
+        self._outputs: list[Iterable[Outgoing]] = []
+
+    def process(self, record: InputRecord) -> None:
+        """Bad input costs one dead letter. What this raises is bad I/O, and must end the process."""
+        if partition_for(record.key.encode(), self._installation.partitions) != record.partition:
+            self._hop(record, record.key if record.hop else key_for(record.delivery), record.hop or _FORWARD)
+            return
+        is_replay = record.offset <= self._store[record.partition].progress.last_offset
+        if is_replay and (row := self.stored_row(record)):
+            self.counts["replayed"] += 1
+            self._send(record, row)
+            return
+
+        outcome, entries = self._outcome(record)
+        match outcome:
+            case Write() if is_replay:
+                # An earlier release wrote no row here, and later offsets have theirs, so it goes to the log's end.
+                self.batch.discard_state(record)
+                self._hop(record, record.key, record.hop or _FORWARD)
+            case Write():
+                assert entries
+                self.batch.rows[record.partition].append((outcome.row, entries))
+                self._send(record, outcome.row)
+            case Forward():
+                self._hop(record, outcome.key, outcome.hop)
+                if outcome.hop.kind is not HopKind.CLAIM:
+                    self._resolve_dead_letter(record, self.batch.state(record))
+            case Duplicate():
+                self.counts["duplicate"] += 1
+                self._resolve_dead_letter(record, self.batch.state(record))
+            case Ignore():
+                self.counts["duplicate"] += record.hop is None
+
+    def outputs(self) -> Iterator[Outgoing]:
+        """To be sent in this order, and only once the rows are confirmed and stored."""
+        return chain.from_iterable(self._outputs)
+
+    def stored_row(self, record: InputRecord) -> Row | None:
+        """The row that this very offset wrote before, if any. Raises if the offset now names another event."""
+        store = self._store[record.partition]
+        row = store.row_at(record.key, record.offset)
+        if row.delivery.body != record.delivery.body if row else record.offset == store.progress.last_offset:
+            topic, partition = self._installation.topics.deliveries, record.partition
+            raise recreated(f"partition {partition} of {topic} now names another event at offset {record.offset}")
+        return row
+
+    def _outcome(self, record: InputRecord) -> tuple[Outcome, RowEntries | None]:
+        """A row's index entries are worked out here: once it is in the changelog, every restore would meet a fault."""
+        state = self.batch.state(record)
+        size = state.size
+        try:
+            outcome = decide(record, state, read_input(record))
+            return outcome, entries_of(outcome.row) if isinstance(outcome, Write) else None
+        except (sqlite3.Error, zstandard.ZstdError, MemoryError):
+            raise
+        except UnreadableError as error:
+            why = error.why
+        except Exception as error:
+            why = Why.INTERNAL_ERROR
+            _log.warn("A fault in the rules made a dead letter: please report it", error=error)
+        if state.size != size:  # it took the row in before that went wrong
+            self.batch.discard_state(record)
+        dead = dead_letters.dead_letter(record, self.batch.state(record), why)
+        return dead, entries_of(dead.row) if isinstance(dead, Write) else None
+
+    def _send(self, record: InputRecord, row: Row) -> None:
+        state = self.batch.state(record)
+        self.batch.size += len(row.record) + len(row.delivery.body)
+        self._outputs.append(outputs.of_row(self._installation, self._store[record.partition], row, state))
+        if state.dead_letters and row.type in _TAKE_EFFECT:
+            self._resolve_dead_letter(record, state)
+
+    def _resolve_dead_letter(self, record: InputRecord, state: KeyState) -> None:
+        """The delivery has taken effect, or gone on to the key that now answers for it. An offset has only one row."""
+        if dead_letters.is_open(record, state):
+            self._hop(record, record.key, Hop(HopKind.RESOLVED))
+
+    def _hop(self, record: InputRecord, key: str, hop: Hop) -> None:
+        self._outputs.append((records.outgoing(self._installation, key, record.delivery, hop),))

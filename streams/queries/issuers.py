@@ -1,0 +1,50 @@
+"""A document that names no issuer counts under the one issuer known for its company, if there is just one."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from fiscalstream.lifecycle.books import BookId
+from streams.queries.router import Router
+
+
+async def companies_under(router: Router, issuer: str) -> list[str]:
+    """Those for which no other issuer is known, as `books.stand_in_for` names them."""
+    companies = {company for (company,) in await router.collect("companies_of", issuer=issuer)}
+    return sorted(await _sole_issuers(router, companies))
+
+
+class Aliases:
+    """The books that are stored with no issuer, and the book that each counts in."""
+
+    def __init__(self, stored: Collection[tuple[str, str]], sole_issuers: dict[str, tuple[str, str]]) -> None:
+        self._stored = stored
+        self._targets: dict[str, str] = {}
+        self._names: defaultdict[str, set[str]] = defaultdict(set)
+        for name, _ in stored:
+            book = BookId.named(name)
+            issuer, state = sole_issuers.get(book.issuer, (book.issuer, book.state))
+            self._targets[name] = target = book._replace(issuer=issuer, state=state).name
+            self._names[target].add(name)
+
+    def names_of(self, name: str) -> list[str]:
+        """All under which the numbers of this book, or of the one that it counts in, are stored."""
+        target = self._targets.get(name, name)
+        return sorted({target, *self._names.get(target, ())})
+
+    def books_of(self, month: str) -> set[str]:
+        """Those that documents with no issuer count in, in that month."""
+        return {self._targets[name] for name, touched in self._stored if touched == month}
+
+
+async def aliases(router: Router) -> Aliases:
+    stored = {(name, month) for name, month in await router.collect("books_without_issuer")}
+    return Aliases(stored, await _sole_issuers(router, {BookId.named(name).issuer for name, _ in stored}))
+
+
+async def _sole_issuers(router: Router, companies: set[str]) -> dict[str, tuple[str, str]]:
+    """By company: its issuer, and its state where it has just one of those too."""
+    known: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
+    for company, issuer, state in await router.collect("issuers_of", companies=list(companies)) if companies else ():
+        known[company].add((issuer, state))
+    sole = {company: pairs for company, pairs in known.items() if len({issuer for issuer, _ in pairs}) == 1}
+    return {company: (min(pairs)[0], min(pairs)[1] if len(pairs) == 1 else "") for company, pairs in sole.items()}

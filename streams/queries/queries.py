@@ -1,0 +1,136 @@
+"""The questions that the API and the console ask, each answered for the whole installation.
+
+Items are JSON text, cut from the stored records, so that an answer is exactly what was published.
+"""
+
+import time
+from collections import Counter
+from typing import Any, NamedTuple
+
+import orjson
+
+from fiscalstream.lifecycle import keys
+from fiscalstream.lifecycle.fields import State
+from fiscalstream.times import from_millis, to_millis
+from streams.queries import cursors, issuers, rejections
+from streams.queries.filters import (
+    AttentionFilters,
+    DeadLetterFilters,
+    DocumentFilters,
+    Filters,
+    NoticeFilters,
+    Paging,
+)
+from streams.queries.router import Page, Router
+from streams.store.index import HOUR
+
+
+class Listing(NamedTuple):
+    items: list[str]
+    next: str | None
+
+    def json(self) -> bytes:
+        return orjson.dumps({"items": [orjson.Fragment(item) for item in self.items], "next": self.next})
+
+
+class Queries:
+    """Every method may raise TryAgainError, and one that takes a cursor BadRequestError."""
+
+    def __init__(self, router: Router, offline_overdue_hours: float) -> None:
+        self.router = router
+        self._overdue_after = int(offline_overdue_hours * HOUR)
+
+    async def document(self, subject: str) -> str | None:
+        return next(iter(await self.router.collect("document", about=subject, subject=subject)), None)
+
+    async def key(self, access_key: str, app: str | None) -> State | None:
+        """In the shape of `fiscalstream.models.KeyStatus`."""
+        return keys.most_cautious(filter(None, await self.router.collect("key_statuses", key=access_key, app=app)))
+
+    async def history(self, subject: str, paging: Paging) -> Listing:
+        return await self._list("history", paging, 1, about=subject, subject=subject)
+
+    async def documents(self, wanted: DocumentFilters) -> Listing:
+        filters = await self._given(wanted)
+        if wanted.updated_since:
+            return await self._list(
+                "documents_updated", wanted, 2, filters=filters, since=to_millis(wanted.updated_since)
+            )
+        return await self._list("documents", wanted, 1, filters=filters)
+
+    async def notices(self, wanted: NoticeFilters) -> Listing:
+        return await self._list("notices", wanted, 1, filters=wanted.given())
+
+    async def dead_letters(self, wanted: DeadLetterFilters) -> Listing:
+        return await self._list("dead_letters", wanted, 1, app=wanted.app, name=wanted.id)
+
+    async def attention(self, wanted: AttentionFilters) -> Listing:
+        after = cursors.read("attention", wanted.cursor, int, int)
+        of: dict[str, Any] = {"filters": await self._given(wanted), "overdue_before": self._overdue_before()}
+        entries: list[Any] = []
+        while True:
+            page, after = await self.router.page("attention", after, max(wanted.limit, 100), **of)
+            entries += await rejections.unsettled(self.router, page)
+            if after is None or len(entries) > wanted.limit or (entries and len(page) < wanted.limit):
+                return _listing("attention", Page(entries, after), wanted.limit)
+
+    async def attention_counts(self) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for why, n in await self.router.collect("attention_counts", overdue_before=self._overdue_before()):
+            counts[why] += n
+        async for page in self.router.pages("numbered_rejections"):
+            counts.update(why for _, why in await rejections.unsettled(self.router, page))
+        return counts
+
+    async def feed(self) -> dict[str, Any]:
+        """In the shape of `fiscalstream.models.Feed`."""
+        partitions = await self.router.collect("totals", first_hour=_now() // HOUR - 23)
+        last: dict[tuple[str, str], int] = {}
+        hourly: Counter[tuple[str, int]] = Counter()
+        counts: Counter[tuple[str, str, str]] = Counter()
+        for totals in partitions:
+            for app, event_type, at in totals["last"]:
+                last[app, event_type] = max(at, last.get((app, event_type), 0))
+            hourly.update({(app, hour): n for app, hour, n in totals["hourly"]})
+            counts.update({(app, kind, status): n for app, kind, status, n in totals["counts"]})
+        return {
+            "last_events": [
+                {"app": app, "event_type": event_type, "received_at": from_millis(at)}
+                for (app, event_type), at in sorted(last.items())
+            ],
+            "lag": sum(await self.router.collect("lag")),
+            "hourly": [
+                {"app": app, "hour": from_millis(hour * HOUR), "events": n} for (app, hour), n in sorted(hourly.items())
+            ],
+            "documents": [
+                {"app": app, "kind": kind, "status": status, "documents": n}
+                for (app, kind, status), n in sorted(counts.items())
+                if n and kind != "notice"
+            ],
+            "notices": sum(n for (_, kind, _), n in counts.items() if kind == "notice"),
+            "dead_letters": sum(totals["dead_letters"] for totals in partitions),
+        }
+
+    def _overdue_before(self) -> int:
+        return _now() - self._overdue_after
+
+    async def _given(self, wanted: Filters) -> dict[str, Any]:
+        """A filter by issuer also finds the documents that name none and count under it."""
+        filters: dict[str, Any] = wanted.given()
+        if issuer := filters.get("issuer_tax_id"):
+            filters["issuer_tax_id"] = [issuer, *await issuers.companies_under(self.router, issuer)]
+        return filters
+
+    async def _list(self, view: str, paging: Paging, width: int, **of: Any) -> Listing:
+        """`width` is how many integers make up one of the view's positions."""
+        after = cursors.read(view, paging.cursor, *[int] * width)
+        return _listing(view, await self.router.page(view, after, paging.limit, **of), paging.limit)
+
+
+def _listing(view: str, page: Page, limit: int) -> Listing:
+    reached = page.entries[limit - 1][0] if len(page.entries) > limit else page.reached
+    return Listing([item for _, item in page.entries[:limit]], cursors.write(view, reached) if reached else None)
+
+
+def _now() -> int:
+    return int(time.time() * 1000)

@@ -1,0 +1,102 @@
+"""Asking the owner of each partition, and merging what they say."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import aiohttp
+import orjson
+
+from fiscalstream.errors import TryAgainError
+from fiscalstream.kafka.topics import partition_for
+from fiscalstream.logs import Sparingly
+from streams.membership import Membership, Phase
+from streams.queries.local_queries import LocalQueries, unavailable
+from streams.queries.views.base import Position
+
+PEER_PATH = "/internal/views/"
+_PEER_SECONDS = 8
+_STREAM_PAGE = 2000
+
+
+class Page(NamedTuple):
+    entries: list[tuple[Position, Any]]
+    reached: Position | None  # where the next page begins, if there is one
+
+
+def peer_session(api_token: str) -> aiohttp.ClientSession:
+    timeout = aiohttp.ClientTimeout(total=_PEER_SECONDS, sock_connect=2)
+    return aiohttp.ClientSession(headers={"Authorization": f"Bearer {api_token}"}, timeout=timeout)
+
+
+class Router:
+    """Every method raises TryAgainError rather than give an answer that lacks a partition."""
+
+    def __init__(
+        self, membership: Membership, local: LocalQueries, partitions: int, peers: aiohttp.ClientSession
+    ) -> None:
+        self.local = local
+        self._membership, self._partitions, self._http = membership, partitions, peers
+        self._log = Sparingly()
+
+    async def collect(self, view: str, *, about: str | None = None, **arguments: Any) -> list[Any]:
+        """The rows of a set view from all partitions, or with `about` only from that subject's."""
+        return [row for rows in await self._ask_all(view, about, arguments) for row in rows]
+
+    async def page(self, view: str, after: Position | None, limit: int, *, about: str | None = None, **of: Any) -> Page:
+        """Of a list view. It may hold more than `limit` when several workers answer, or none where few rows match."""
+        pages = await self._ask_all(view, about, {"after": after, "limit": limit, "of": of})
+        entries = sorted((entry for page in pages for entry in page["entries"]), key=itemgetter(0))
+        # Past the end of one worker's page, we cannot know what comes next.
+        reached = min((page["reached"] for page in pages if page["reached"]), default=None)
+        return Page(entries if reached is None else [entry for entry in entries if entry[0] <= reached], reached)
+
+    async def pages(
+        self, view: str, after: Position | None = None, **of: Any
+    ) -> AsyncIterator[list[tuple[Position, Any]]]:
+        """A whole list, in bounded memory."""
+        while True:
+            entries, after = await self.page(view, after, _STREAM_PAGE, **of)
+            if entries:
+                yield entries
+            if after is None:
+                return
+
+    async def _ask_all(self, view: str, about: str | None, arguments: dict[str, Any]) -> list[Any]:
+        wanted = range(self._partitions) if about is None else [partition_for(about.encode(), self._partitions)]
+        asked = [self._ask(url, view, shard, arguments) for url, shard in self._shards(wanted).items()]
+        return [await asked[0]] if len(asked) == 1 else await asyncio.gather(*asked)
+
+    def _shards(self, partitions: Iterable[int]) -> dict[str | None, list[int]]:
+        """Each partition under exactly one worker's URL, or under None if it is ours."""
+        membership = self._membership
+        if membership.phase is Phase.JOINING:
+            raise TryAgainError(unavailable(membership))
+        shards: defaultdict[str | None, list[int]] = defaultdict(list)
+        for n in partitions:
+            if n not in membership.partitions and membership.owners.get(n, membership.url) == membership.url:
+                raise TryAgainError("two workers share one address: give each its own FISCALSTREAM_ADVERTISED_URL")
+            shards[None if n in membership.partitions else membership.owners[n]].append(n)
+        return shards
+
+    async def _ask(self, url: str | None, view: str, partitions: list[int], arguments: dict[str, Any]) -> Any:
+        if url is None:
+            return await self.local.answer(view, partitions, arguments)
+        question = orjson.dumps({"partitions": partitions, "arguments": arguments})
+        try:
+            # A peer answers for its own partitions or not at all, so nothing is forwarded twice.
+            async with self._http.post(
+                url.rstrip("/") + PEER_PATH + view, data=question, allow_redirects=False
+            ) as answer:
+                if answer.status in (200, 503):
+                    said = orjson.loads(await answer.read())
+                    if answer.status == 503:
+                        raise TryAgainError(said["detail"])
+                    return said
+                cause = "has another FISCALSTREAM_API_TOKEN" if answer.status == 401 else f"answered {answer.status}"
+        except (aiohttp.ClientError, TimeoutError, ValueError):
+            cause = "is out of reach"
+        self._log.warn(f"Another worker {cause}", url=url)
+        raise TryAgainError(f"the worker that owns part of the answer {cause}")

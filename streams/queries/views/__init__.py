@@ -1,0 +1,36 @@
+"""Queries on one partition's store, through a read-only connection.
+
+A list view yields (position, item) in ascending position. A position is a list of numbers and text
+that is the same on every worker, which lets partitions be merged and a cursor outlive a failover.
+A set view gives a short list of rows, and those of all partitions are put together in no order.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from streams.queries.views import attention, books, documents, events, feed, keys
+from streams.queries.views.base import Entries
+
+# Workers ask each other by these names.
+LISTS: dict[str, Callable[..., Entries]] = {
+    "documents": documents.documents,
+    "documents_updated": documents.documents_updated,
+    "history": events.history,
+    "notices": events.notices,
+    "dead_letters": events.dead_letters,
+    "attention": attention.attention,
+    "numbered_rejections": attention.numbered_rejections,
+    "books": books.books,
+    "numbers": books.numbers,
+}
+SETS: dict[str, Callable[..., Iterable[Any]]] = {
+    "attention_counts": attention.attention_counts,
+    "books_without_issuer": books.books_without_issuer,
+    "companies_of": books.companies_of,
+    "issuers_of": books.issuers_of,
+    "key_statuses": keys.key_statuses,
+    "month_bounds": books.month_bounds,
+    "number_before": books.number_before,
+    "number_uses": books.number_uses,
+    "totals": feed.totals,
+}

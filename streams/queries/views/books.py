@@ -1,0 +1,75 @@
+"""The books and their numbers. Views take a book as a list of names, since keyless documents are stored apart."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from sqlite3 import Connection
+from typing import Any
+
+from fiscalstream.lifecycle.books import NO_NUMBER, BookId
+from fiscalstream.times import to_millis
+from streams.queries.views.base import Entries, Position, as_json
+from streams.store.row import document_in
+
+_EACH = "(SELECT value FROM json_each(?))"
+_ROW = "(SELECT value FROM documents d JOIN rows ON rows.id = d.row WHERE d.seq = n.seq)"
+
+
+def books(db: Connection, after: Position | None, month: str, app: str | None, issuer: str | None) -> Entries:
+    """The books that a month touches, less those with no issuer."""
+    query = "SELECT book FROM books WHERE month = ? AND book > ? ORDER BY book"
+    for (name,) in db.execute(query, (month, after[0] if after else "")):
+        book = BookId.named(name)
+        if book.company_id is None and app in (None, book.app) and issuer in (None, book.issuer):
+            yield [name], None
+
+
+def books_without_issuer(db: Connection) -> Iterable[tuple[str, str]]:
+    """Each with a month that it touches."""
+    found = db.execute("SELECT book, month FROM books WHERE instr(book, '/?')")
+    return [(name, month) for name, month in found if BookId.named(name).company_id]
+
+
+def companies_of(db: Connection, issuer: str) -> Iterable[tuple[str]]:
+    return db.execute("SELECT company FROM issuers WHERE issuer = ?", (issuer,))
+
+
+def issuers_of(db: Connection, companies: list[str]) -> Iterable[tuple[str, str, str]]:
+    return db.execute(f"SELECT company, issuer, state FROM issuers WHERE company IN {_EACH}", (as_json(companies),))
+
+
+def month_bounds(db: Connection, names: list[str], month: str) -> Iterable[tuple[int | None, int | None, int | None]]:
+    """The month's numbers lie between the first two. The third is 1 if a result of any month told of the book."""
+    bounds = "min(CASE month WHEN ?1 THEN low END), max(CASE month WHEN ?1 THEN high END), max(own)"
+    return db.execute(f"SELECT {bounds} FROM books WHERE book IN {_EACH}", (month, as_json(names)))
+
+
+def number_before(db: Connection, names: list[str], number: int) -> Iterator[int]:
+    query = "SELECT number FROM numbers WHERE book = ? AND number > ? AND number < ? ORDER BY number DESC LIMIT 1"
+    return (found for name in names for (found,) in db.execute(query, (name, NO_NUMBER, number)))
+
+
+def numbers(
+    db: Connection, after: Position | None, names: list[str], low: int, high: int, documents_of: str | None
+) -> Entries:
+    """The entries of every month from `low` to `high`. Those of the month `documents_of` come with their documents."""
+    query = f"""
+        SELECT number, key, seq, month, standing, key_only, CASE month WHEN ? THEN {_ROW} END FROM numbers n
+        WHERE book = ? AND (number, key, seq, month, standing) > (?, ?, ?, ?, ?) AND number <= ?
+        ORDER BY number, key, seq, month, standing"""
+    start = after[:5] if after else (low, "", 0, "", "")
+    found = [db.execute(query, (documents_of, name, *start, high)) for name in names]
+    for *position, value in found[0] if len(found) == 1 else heapq.merge(*found, key=lambda entry: entry[:5]):
+        yield position, value and as_json(document_in(value))
+
+
+def number_uses(db: Connection, wanted: list[list[Any]]) -> Iterator[tuple[int, str, int | None]]:
+    """Takes a tag, a book and a number of each. Gives the tag, with each key's standing and time of authorization."""
+    query = f"""
+        SELECT json_extract(one.value, '$[0]'), standing, {_ROW}, n.key FROM json_each(?) one CROSS JOIN numbers n
+        ON book = json_extract(one.value, '$[1]') AND number = json_extract(one.value, '$[2]')
+        WHERE NOT key_only AND standing != 'attempt'"""
+    for tag, standing, value, key in db.execute(query, (as_json(wanted),)):
+        document = document_in(value)
+        holder = next((other for other in document["other_keys"] if other["access_key"] == key), document)
+        at = holder["authorized_at"] or holder["issued_at"]
+        yield tag, standing, at and to_millis(at)

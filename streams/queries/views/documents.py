@@ -1,0 +1,39 @@
+"""Documents, by their filters."""
+
+from sqlite3 import Connection
+
+from fiscalstream.lifecycle.fields import State
+from fiscalstream.lifecycle.keys import numbered
+from streams.queries.views.base import SKIPPED, Entries, Position, as_json, newest_first
+from streams.store import terms
+from streams.store.row import document_in
+
+_FEW = 2000  # matches in a partition, which are quicker to sort than to find by a walk through time
+
+
+def documents(db: Connection, after: Position | None, filters: terms.Wanted) -> Entries:
+    """Newest first, by when each first appeared."""
+    for seq, value in newest_first(db, "documents", "document_terms", after, filters):
+        yield [-seq], _item(document_in(value), filters)
+
+
+def documents_updated(db: Connection, after: Position | None, filters: terms.Wanted, since: int) -> Entries:
+    """By `updated_at`, oldest first. A document that changes meanwhile moves on, and is met again."""
+    updated, seq = max(after or [since, 0], [since, 0])
+    values = {"updated": updated, "seq": seq, "terms": terms.query(filters), "few": _FEW}
+    source, row = "documents d", "(SELECT value FROM rows WHERE id = d.row)"
+    count = "SELECT count(*) < :few FROM (SELECT 1 FROM document_terms(:terms) LIMIT :few)"
+    if filters and db.execute(count, values).fetchone()[0]:
+        source = "document_terms(:terms) found CROSS JOIN documents d ON d.seq = found.rowid"
+    elif filters:
+        row = f"CASE WHEN EXISTS (SELECT 1 FROM document_terms(:terms) WHERE rowid = d.seq) THEN {row} END"
+    query = f"SELECT updated, d.seq, {row} FROM {source} WHERE (updated, d.seq) > (:updated, :seq) ORDER BY 1, 2"
+    for updated, seq, value in db.execute(query, values):
+        yield [updated, seq], _item(document_in(value), filters) if value else SKIPPED
+
+
+def _item(document: State, filters: terms.Wanted) -> object:
+    """The index would also match one key's number with another key's series."""
+    if document["other_keys"] and "number" in filters and "series" in filters:
+        return as_json(document) if numbered(document, str(filters["number"]), str(filters["series"])) else SKIPPED
+    return as_json(document)

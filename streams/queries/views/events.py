@@ -1,0 +1,66 @@
+"""Deliveries as they came: a document's history, notices and dead letters."""
+
+from contextlib import suppress
+from sqlite3 import Connection
+
+import orjson
+
+from fiscalstream.lifecycle.events import DEAD_LETTER
+from fiscalstream.lifecycle.facts import NO_TIME
+from fiscalstream.times import write_time
+from fiscalstream.vendor.reader import payload_of, stored_fact
+from fiscalstream.vendor.values import UnreadableError
+from streams.queries.views.base import NEWEST, Entries, Position, as_json, newest_first
+from streams.store.partition import PARTITION_BITS
+from streams.store.row import decode
+
+
+def history(db: Connection, after: Position | None, subject: str) -> Entries:
+    """Every event, and whatever else caused a version: a claim, a dead letter or new rules."""
+    query = """
+        SELECT offset, value FROM rows WHERE subject = ? AND offset > ? AND (type IN ('event', 'taken') OR seq)
+        ORDER BY offset"""
+    for offset, value in db.execute(query, (subject, after[0] if after else -1)):
+        row = decode(value)
+        document, payload = row.document(), b"null"
+        fact = stored_fact(row.delivery) if row.type in ("event", "taken", "claim") else None
+        if row.type not in ("joined", "rederived"):
+            with suppress(UnreadableError):
+                payload = payload_of(row.delivery.body)
+        entry = {
+            "event_id": row.name if row.type == "dead" else row.event_id,
+            "event_type": DEAD_LETTER if row.type == "dead" else row.event_type,
+            "received_at": row.delivery.received_at,
+            "origin": "rules" if row.type == "joined" else row.delivery.origin,
+            "payload": orjson.Fragment(payload),
+            "version": document and document["version"],
+            "occurred_at": write_time(fact.order[0]) if fact and fact.order[0] is not NO_TIME else None,
+        }
+        yield [offset], as_json(entry)
+
+
+def notices(db: Connection, after: Position | None, filters: dict[str, str]) -> Entries:
+    for seq, value in newest_first(db, "notices", "notice_terms", after, filters):
+        yield [-seq], decode(value).notice().decode()
+
+
+def dead_letters(db: Connection, after: Position | None, app: str | None, name: str | None) -> Entries:
+    query = """
+        SELECT d.seq, value FROM dead_letters d JOIN rows ON rows.id = d.row
+        WHERE d.seq < ? AND app = coalesce(?, app) AND name = coalesce(?, name) ORDER BY d.seq DESC"""
+    for seq, value in db.execute(query, (-after[0] if after else NEWEST, app, name)):
+        row = decode(value)
+        letter = {
+            "id": row.name,
+            "app": row.delivery.app,
+            "event_id": row.event_id or None,
+            "event_type": row.event_type or None,
+            "reason": row.reason,
+            "received_at": row.delivery.received_at,
+            "key": row.subject,
+            "partition": seq % (1 << PARTITION_BITS),
+            "offset": row.offset,
+            "body_bytes": len(row.delivery.body),
+            "body_start": row.delivery.body[:2048].decode(errors="replace"),
+        }
+        yield [-seq], as_json(letter)

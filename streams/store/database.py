@@ -1,0 +1,86 @@
+"""A partition's SQLite file: opening it, migrating it in place, and telling whether it can be trusted.
+
+Each script in migrations/ takes a file to the layout whose number begins its name. A file gets those
+that it lacks when it is opened, so a new table or index restores nothing.
+"""
+
+import sqlite3
+from contextlib import closing
+from importlib.resources import files
+from pathlib import Path
+
+import zstandard
+
+from fiscalstream.errors import NeedsOperatorError
+from fiscalstream.settings import MIB
+
+MIGRATIONS = {int(script.name[:4]): script.read_text() for script in (files(__package__) / "migrations").iterdir()}
+
+
+class ForeignStoreError(Exception):
+    """The store is not a copy of this changelog: mark it corrupt and exit."""
+
+
+def open_for_writing(path: Path, installation_id: str, cache_bytes: int) -> sqlite3.Connection:
+    """Creates the file if there is none."""
+    db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    # NORMAL may lose the last commits with the power, never the file. The changelog has them.
+    db.executescript(
+        "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; "
+        f"PRAGMA cache_size = {-cache_bytes // 1024}; PRAGMA wal_autocheckpoint = 2048; "
+        f"PRAGMA journal_size_limit = {16 * MIB}"
+    )
+    (layout,) = db.execute("PRAGMA user_version").fetchone()
+    for number, script in sorted(MIGRATIONS.items()):
+        if number > layout:
+            db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}")
+            db.execute(
+                "INSERT INTO installation SELECT ? WHERE NOT EXISTS (SELECT 1 FROM installation)", (installation_id,)
+            )
+            db.commit()
+    return db
+
+
+def open_for_reading(path: Path) -> sqlite3.Connection:
+    db = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", isolation_level=None, check_same_thread=False, uri=True)
+    db.execute("PRAGMA cache_size = -512")
+    return db
+
+
+def fault_of(path: Path, installation_id: str, *, check_pages: bool) -> str | None:
+    """Why the file cannot be used, if it cannot."""
+    try:
+        with closing(sqlite3.connect(path)) as db:
+            (layout,) = db.execute("PRAGMA user_version").fetchone()
+            if layout > max(MIGRATIONS):
+                return "has the layout of a later release"
+            if layout and db.execute("SELECT id FROM installation").fetchone() != (installation_id,):
+                return "belongs to another installation"
+            if check_pages and db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+                return "is damaged"
+    except sqlite3.Error as error:
+        if not is_damage(error) and error.sqlite_errorname != "SQLITE_ERROR":  # that one: a table is gone
+            raise
+        return "is damaged"
+    return None
+
+
+def is_damage(error: BaseException) -> bool:
+    name = getattr(error, "sqlite_errorname", None) or ""
+    is_corrupt = name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+    return is_corrupt or isinstance(error, ForeignStoreError | zstandard.ZstdError)
+
+
+def disk_trouble(directory: Path, error: BaseException) -> NeedsOperatorError | None:
+    """The cause in an operator's words, where `error` comes from the store's disk."""
+    name = getattr(error, "sqlite_errorname", None) or ""
+    if name == "SQLITE_FULL":
+        cause = "is full"
+    elif name.startswith("SQLITE_IOERR"):  # a quota, a limit on file size and a full disk under the WAL's index
+        cause = "is full or failing"
+    else:
+        return None
+    return NeedsOperatorError(
+        f"the disk of the store in {directory} {cause} ({name}): free space there, or give the worker "
+        "another --data-dir. Nothing is lost, since the store is restored from Kafka"
+    )

@@ -1,0 +1,156 @@
+"""Keeps a partition's lists and counts up to date with its rows.
+
+Changes gather in memory and are written together, in the transaction of the rows that caused them.
+"""
+
+import sqlite3
+from collections import Counter, defaultdict
+
+from fiscalstream.lifecycle import books
+from fiscalstream.times import to_millis
+from streams.store import entries
+from streams.store.entries import DocumentEntries
+from streams.store.row import Row, document_in
+
+HOUR = 3_600_000
+
+
+class Index:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        # By subject: the seq, the id of the latest row, its entries, and whether the index holds an older version.
+        self._documents: dict[str, tuple[int, int, DocumentEntries | None, bool]] = {}
+        self._numbers: list[tuple[int, str | None, books.Entry]] = []  # each with its seq and company
+        self._notices: list[tuple[int, int, str]] = []
+        self._counts: Counter[tuple[str, str, str]] = Counter()
+        self._arrivals: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+
+    def seq_of(self, subject: str) -> int:
+        """Of a document, or 0 before its first version."""
+        if subject in self._documents:
+            return self._documents[subject][0]
+        query = "SELECT seq FROM rows WHERE subject = ? AND seq ORDER BY offset DESC LIMIT 1"
+        return int((self._db.execute(query, (subject,)).fetchone() or (0,))[0])
+
+    def document(self, subject: str, seq: int, row_id: int, new: DocumentEntries | None, *, is_first: bool) -> None:
+        waiting = self._documents.get(subject)
+        self._documents[subject] = seq, row_id, new, waiting[3] if waiting else not is_first
+
+    def rejection(self, seq: int, company: str, entry: books.Entry) -> None:
+        self._numbers.append((seq, company, entry))
+        if entry.key:
+            values = entry.key, seq, entry.standing == books.DOUBTFUL
+            self._db.execute("INSERT OR IGNORE INTO rejected_keys VALUES (?, ?, ?)", values)
+
+    def notice(self, seq: int, row_id: int, app: str, terms: str) -> None:
+        self._notices.append((seq, row_id, terms))
+        self._counts[app, "notice", ""] += 1
+
+    def dead_letter(self, seq: int, row_id: int, row: Row) -> None:
+        values = seq, row_id, row.delivery.app, row.subject, row.name
+        self._db.execute("INSERT OR REPLACE INTO dead_letters VALUES (?, ?, ?, ?, ?)", values)
+
+    def resolved(self, row: Row) -> None:
+        self._db.execute("DELETE FROM dead_letters WHERE subject = ? AND name = ?", (row.subject, row.name))
+
+    def arrival(self, row: Row) -> None:
+        delivery = row.delivery
+        if delivery.origin == "webhook":
+            self._arrivals[delivery.app, row.event_type].append(delivery.received_at)
+
+    def write(self) -> None:
+        self._write_documents()
+        self._write_numbers()
+        self._write_arrivals()
+        self._many("INSERT INTO notices VALUES (?, ?)", [notice[:2] for notice in self._notices])
+        self._many("INSERT INTO notice_terms (rowid, terms) VALUES (?, ?)", [notice[::2] for notice in self._notices])
+        self._many(
+            "INSERT INTO counts VALUES (?, ?, ?, ?) ON CONFLICT (app, kind, status) DO UPDATE SET n = n + excluded.n",
+            [(*name, n) for name, n in self._counts.items() if n],
+        )
+        for gathered in (self._documents, self._numbers, self._notices, self._counts, self._arrivals):
+            gathered.clear()
+
+    def _write_documents(self) -> None:
+        terms: list[tuple[object, ...]] = []
+        documents: list[tuple[object, ...]] = []
+        attention, counted = [], []
+        # By seq, because FTS5 starts a new segment whenever a row's id is below the last one's.
+        for seq, row_id, new, is_indexed in sorted(self._documents.values()):
+            old_terms, new_terms = self._withdraw(seq) if is_indexed else "", new.terms if new else ""
+            if old_terms != new_terms:
+                if old_terms:
+                    terms.append(("delete", seq, old_terms))
+                if new_terms:
+                    terms.append((None, seq, new_terms))
+            if new is None:
+                self._db.execute("DELETE FROM documents WHERE seq = ?", (seq,))
+                continue
+            counted.append(new[1:4])
+            documents.append((seq, row_id, new.updated))
+            if new.attention:
+                attention.append((seq, *new.attention))
+            for entry in new.numbers:
+                self._numbers.append((seq, new.company, entry))
+        self._counts.update(counted)
+        self._many("INSERT INTO document_terms (document_terms, rowid, terms) VALUES (?, ?, ?)", terms)
+        self._many("INSERT OR REPLACE INTO documents VALUES (?, ?, ?)", documents)
+        self._many("INSERT INTO attention VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", attention)
+
+    def _withdraw(self, seq: int) -> str:
+        """Takes the indexed version of a document out of the counts, attention and the books. Returns its terms."""
+        query = "SELECT value FROM documents JOIN rows ON rows.id = row WHERE documents.seq = ?"
+        found = self._db.execute(query, (seq,)).fetchone()
+        old = found and entries.of_document(document_in(found[0]))
+        if not old:
+            return ""
+        self._counts[old.app, old.kind, old.status] -= 1
+        if old.attention:
+            self._db.execute("DELETE FROM attention WHERE seq = ?", (seq,))
+        self._many(
+            "DELETE FROM numbers WHERE (book, number, key, month, standing, seq) = (?, ?, ?, ?, ?, ?)",
+            [(*entry[:5], seq) for entry in old.numbers],
+        )
+        return str(old.terms)
+
+    def _write_numbers(self) -> None:
+        months: defaultdict[tuple[str, str, str | None], list[int]] = defaultdict(list)
+        for _, company, entry in self._numbers:
+            months[entry.book, entry.month, company].append(entry.number)
+        self._many(
+            "INSERT OR IGNORE INTO numbers (book, number, key, month, standing, key_only, seq) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?)",
+            [(*entry, seq) for seq, _, entry in self._numbers],
+        )
+        self._many(
+            "INSERT INTO books VALUES (?, ?, ?, ?, ?) ON CONFLICT (book, month) DO UPDATE "
+            "SET low = min(low, excluded.low), high = max(high, excluded.high), own = max(own, excluded.own)",
+            [(book, month, min(seen), max(seen), bool(company)) for (book, month, company), seen in months.items()],
+        )
+        named = {(company, books.BookId.named(book)) for book, _, company in months if company}
+        self._many(
+            "INSERT OR IGNORE INTO issuers VALUES (?, ?, ?)",
+            [(company, book.issuer, book.state) for company, book in named if book.issuer != company],
+        )
+
+    def _write_arrivals(self) -> None:
+        last: list[tuple[object, ...]] = []
+        hourly: Counter[tuple[int, str]] = Counter()
+        for (app, event_type), received in self._arrivals.items():
+            times = list(map(to_millis, received))
+            last.append((app, event_type, max(times)))
+            for hour, count in Counter([at // HOUR for at in times]).items():
+                hourly[hour, app] += count
+        self._many(
+            "INSERT INTO last_events VALUES (?, ?, ?) "
+            "ON CONFLICT (app, event_type) DO UPDATE SET at = max(at, excluded.at)",
+            last,
+        )
+        self._many(
+            "INSERT INTO hourly VALUES (?, ?, ?) ON CONFLICT (hour, app) DO UPDATE SET n = n + excluded.n",
+            [(*name, n) for name, n in hourly.items()],
+        )
+
+    def _many(self, statement: str, rows: list[tuple[object, ...]]) -> None:
+        if rows:
+            self._db.executemany(statement, rows)

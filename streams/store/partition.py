@@ -1,0 +1,206 @@
+"""One partition's rows in SQLite: a cache of its changelog that holds confirmed rows only.
+
+Rows, indexes and the changelog offset share one transaction, so after a crash the file is the
+changelog up to some offset. The transaction stays open over many batches: the processor sees into it,
+and a query on another connection calls `commit` first.
+"""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from zlib import crc32
+
+import orjson
+
+from fiscalstream.errors import NeedsOperatorError
+from fiscalstream.lifecycle.fields import State
+from streams.store import database
+from streams.store.entries import RowEntries, entries_of
+from streams.store.index import Index
+from streams.store.row import Row, decode, document_in, expected_position
+
+PARTITION_BITS = 10
+_PAGE_ROWS = 1000
+
+
+@dataclass(slots=True)
+class Progress:
+    """How far the store has come."""
+
+    end: int = 0  # the changelog offset after the last record seen
+    checksum: int = 0  # of that record
+    last_offset: int = -1  # in the deliveries topic, of the last row
+    last_seq: int = 0
+    oldest_rules: int | None = None  # the lowest version of the rules that a stored document may still follow
+    rederived_to: str = ""  # a version of the rules, and the last subject that has been compared with it
+
+
+class PartitionStore:
+    """Only `reader` may be used outside the event loop's thread. After any error from another method, exit."""
+
+    def __init__(self, path: Path, partition: int, db: sqlite3.Connection) -> None:
+        self.path, self.partition, self._db = path, partition, db
+        self.progress = Progress(**orjson.loads(db.execute("SELECT json FROM progress").fetchone()[0]))
+        self.uncommitted = 0  # bytes of rows and records
+        self._index = Index(db)
+        self._last_id: int = db.execute("SELECT coalesce(max(id), 0) FROM rows").fetchone()[0]
+        self._new_rows: list[tuple[int, str, int, str, int, bytes]] = []
+        self._readers: SimpleQueue[sqlite3.Connection] = SimpleQueue()
+        self._is_closed = False
+
+    def restore(self, records: Iterable[tuple[int, bytes]]) -> None:
+        """Takes in changelog records by offset, in order. Those that it has seen may come again."""
+        progress = self.progress
+        for offset, value in records:
+            if offset > progress.end:
+                raise NeedsOperatorError(
+                    f"partition {self.partition} of the changelog lacks offsets {progress.end} to {offset - 1}: "
+                    "restore that topic, or rebuild it as docs/going-live.md describes"
+                )
+            if offset == progress.end:
+                row = decode(value) if expected_position(value) == offset else None
+                self._take(value, (row, entries_of(row)) if row else None)
+            elif offset == progress.end - 1 and crc32(value) != progress.checksum:
+                raise database.ForeignStoreError
+        self._insert()
+
+    def append(self, rows: Iterable[tuple[bytes, tuple[Row, RowEntries]]]) -> None:
+        """Takes in rows, after their bytes, that the broker has confirmed at the store's end."""
+        for value, indexed in rows:
+            self._take(value, indexed)
+        self._insert()
+
+    def continue_from(self, end: int, checksum: int) -> None:
+        """For rows that came from another file, and so without the fenced records between them."""
+        self._begin()
+        self.progress.end, self.progress.checksum = end, checksum
+
+    def commit(self) -> None:
+        if self._db.in_transaction:
+            self._index.write()
+            self._db.execute("UPDATE progress SET json = ?", (orjson.dumps(self.progress),))
+            self._db.commit()
+            self.uncommitted = 0
+
+    def close(self) -> None:
+        """A query in progress keeps its own connection until it ends."""
+        self._is_closed = True
+        while idle := self._idle_reader():
+            idle.close()
+        self.commit()
+        self._db.close()
+
+    @contextmanager
+    def reader(self) -> Iterator[sqlite3.Connection]:
+        """A read-only connection, which sees what has been committed."""
+        db = self._idle_reader() or database.open_for_reading(self.path)
+        try:
+            yield db
+        finally:
+            if self._is_closed:
+                db.close()
+            else:
+                self._readers.put(db)
+
+    def rows(self, subject: str) -> Iterator[Row]:
+        """In the order written."""
+        for (value,) in self._db.execute("SELECT value FROM rows WHERE subject = ? ORDER BY offset", (subject,)):
+            yield decode(value)
+
+    def rows_before(self, row: Row) -> Iterator[Row]:
+        """Of the same subject. It holds no cursor between rows, so the caller may pause."""
+        query = "SELECT offset, value FROM rows WHERE subject = ? AND offset > ? AND offset < ? ORDER BY offset LIMIT 1"
+        offset = -1
+        while found := self._db.execute(query, (row.subject, offset, row.offset)).fetchone():
+            offset = found[0]
+            yield decode(found[1])
+
+    def pages(self, offsets: range) -> Iterator[list[Row]]:
+        """The rows at these offsets, as written. It reads the whole table, a little for each page."""
+        query = "SELECT value FROM rows WHERE id > ? AND id <= ? AND offset >= ? AND offset < ? ORDER BY id"
+        for after in range(0, self._last_id, _PAGE_ROWS):
+            found = self._db.execute(query, (after, after + _PAGE_ROWS, offsets.start, offsets.stop))
+            yield [decode(value) for (value,) in found]
+
+    def row_at(self, subject: str, offset: int) -> Row | None:
+        query = "SELECT value FROM rows WHERE subject = ? AND offset = ?"
+        found = self._db.execute(query, (subject, offset)).fetchone()
+        return decode(found[0]) if found else None
+
+    def known(self, subjects: list[str]) -> set[str]:
+        """Those of the subjects that have a row."""
+        query = "SELECT name.value FROM json_each(?) name WHERE EXISTS (SELECT 1 FROM rows WHERE subject = name.value)"
+        return {subject for (subject,) in self._db.execute(query, (orjson.dumps(subjects).decode(),))}
+
+    def subjects_after(self, subject: str, most: int) -> list[str]:
+        query = "SELECT DISTINCT subject FROM rows WHERE subject > ? ORDER BY subject LIMIT ?"
+        return [found for (found,) in self._db.execute(query, (subject, most))]
+
+    def document(self, subject: str) -> State | None:
+        """As its last record has it."""
+        query = "SELECT value FROM rows WHERE subject = ? AND seq ORDER BY offset DESC LIMIT 1"
+        found = self._db.execute(query, (subject,)).fetchone()
+        return document_in(found[0]) if found else None
+
+    def _take(self, value: bytes, indexed: tuple[Row, RowEntries] | None) -> None:
+        """Moves past one changelog record. `indexed` is None for a fenced one."""
+        self._begin()
+        progress = self.progress
+        progress.end += 1
+        progress.checksum = crc32(value)
+        if indexed is None:
+            return
+        row = indexed[0]
+        self._last_id += 1
+        self._new_rows.append((self._last_id, row.subject, row.offset, row.type, self._add_to_index(*indexed), value))
+        self.uncommitted += len(row.record) + len(value)
+        progress.last_offset = row.offset
+        if progress.oldest_rules is None or row.rules <= progress.oldest_rules:
+            progress.oldest_rules, progress.rederived_to = row.rules, ""
+
+    def _add_to_index(self, row: Row, entries: RowEntries) -> int:
+        """For the row that has just been given the last id. Returns its document's seq, or 0."""
+        index, seq = self._index, 0
+        if document := row.document():
+            is_first = document["version"] == 1
+            seq = self._new_seq(row) if is_first else index.seq_of(row.subject)
+            index.document(row.subject, seq, self._last_id, entries.document, is_first=is_first)
+        if entries.rejection:
+            index.rejection(seq or index.seq_of(row.subject), *entries.rejection)
+        match row.type:
+            case "event":
+                index.arrival(row)
+            case "notice":
+                index.arrival(row)
+                index.notice(self._new_seq(row), self._last_id, row.delivery.app, entries.notice_terms)
+            case "dead":
+                index.dead_letter(self._new_seq(row), self._last_id, row)
+            case "resolved":
+                index.resolved(row)
+            case "rules" if row.name == "all":
+                self.progress.oldest_rules = row.rules
+            case "rules":
+                self.progress.rederived_to = f"{row.rules} {row.subject}"
+        return seq
+
+    def _begin(self) -> None:
+        if not self._db.in_transaction:
+            self._db.execute("BEGIN")
+
+    def _insert(self) -> None:
+        self._db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?)", self._new_rows)
+        self._new_rows = []
+
+    def _new_seq(self, row: Row) -> int:
+        progress = self.progress
+        progress.last_seq = max(progress.last_seq + 1, row.written_at << 10)
+        return progress.last_seq << PARTITION_BITS | self.partition
+
+    def _idle_reader(self) -> sqlite3.Connection | None:
+        try:
+            return self._readers.get_nowait()
+        except Empty:
+            return None

@@ -1,0 +1,128 @@
+"""A row of the table, and its bytes in the changelog and the store.
+
+A row is written once. It marks an event as seen, is an entry of the history, and holds what was published.
+
+    1 byte   the format
+    8 bytes  the changelog offset at which its writer expected it to land
+    a zstd frame, made with row-1.dictionary, of: a JSON array, newline, the record, newline, the body
+
+In format 2 the array ends with the version of the rules that wrote the row. Format 1 was written by rules 1.
+
+A row that landed at any other offset was computed without some row before it, by a worker that had been
+replaced or in a retry. It is fenced: never stored, and its record never published.
+"""
+
+import struct
+import threading
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Literal
+
+import orjson
+import zstandard
+
+from fiscalstream.delivery import Delivery
+from fiscalstream.errors import NeedsOperatorError
+from fiscalstream.kafka.records import Hop, HopKind
+from fiscalstream.lifecycle.fields import State, with_defaults
+from fiscalstream.lifecycle.fold import RULES_VERSION
+
+FORMAT = 2
+_PREFIX = struct.Struct(">BQ")
+# Text that nearly every row holds. Part of the format: no byte of it may ever change.
+_DICTIONARY = zstandard.ZstdCompressionDict(
+    files(__package__).joinpath("row-1.dictionary").read_bytes(), zstandard.DICT_TYPE_RAWCONTENT
+)
+_COMPRESSOR = zstandard.ZstdCompressor(level=-1, dict_data=_DICTIONARY, write_checksum=True)
+
+RowType = Literal[
+    "event",  # a fact of the subject itself, named by its event id
+    "taken",  # a fact that a document took over from an access key, named by both
+    "claim",  # a document's claim on an access key, named by the document's subject
+    "pending",  # a result that waits for the answer to its claim, named by its event id
+    "joined",  # the answer to a claim that only later rules made, named by the access key
+    "notice",
+    "dead",  # a dead letter, named by its body's hash
+    "resolved",  # the end of that dead letter
+    "unreadable",  # another key's dead letter that names this subject, named by that key and the hash
+    "readable",  # the end of that one
+    "rederived",  # what new rules made of the subject
+    "rules",  # "some" or "all": the partition's subjects up to this one, or all, follow this row's rules
+]
+
+
+@dataclass(slots=True)
+class Row:
+    subject: str
+    type: RowType
+    name: str
+    offset: int  # in the deliveries topic
+    written_at: int  # that record's timestamp, in milliseconds
+    event_id: str
+    event_type: str
+    reason: str  # of a dead letter; of a pending result, the access key that it claims
+    hop: Hop | None
+    delivery: Delivery
+    record: bytes = b""  # what it published
+    rules: int = RULES_VERSION
+    parsed: State | None = None  # the record's document, kept so that it is parsed at most once
+
+    def document(self) -> State | None:
+        if self.parsed is None and self.record and self.type != "notice":
+            self.parsed = _document_of(self.record)
+        return self.parsed
+
+    def notice(self) -> bytes:
+        """A notice's `data`, cut from its record so that the payload's numbers stay as they were written."""
+        return self.record[self.record.index(b',"data":') + len(b',"data":') : -1]
+
+    def notice_head(self) -> State:
+        """That `data` without the payload, which comes last and may be large."""
+        head: State = orjson.loads(self.notice().partition(b',"payload":')[0] + b"}")
+        return head
+
+    def key(self) -> bytes:
+        return f"{self.subject} {self.type} {self.name}".encode()
+
+    def encode(self, position: int) -> bytes:
+        """Only for the event loop's thread, since the compressor is shared."""
+        delivery, hop = self.delivery, self.hop
+        names = [self.subject, self.type, self.name, self.offset, self.written_at, self.event_id, self.event_type]
+        head = orjson.dumps([*names, self.reason, hop and tuple(hop), delivery[1:], self.rules])
+        plain = b"\n".join((head, self.record, delivery.body))
+        return _PREFIX.pack(FORMAT, position) + _COMPRESSOR.compress(plain)
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.decompress = zstandard.ZstdDecompressor(_DICTIONARY).decompress
+
+
+_zstd = _PerThread()
+
+
+def expected_position(value: bytes | None) -> int:
+    if not value or not 1 <= value[0] <= FORMAT or len(value) < _PREFIX.size:
+        raise NeedsOperatorError(f"the changelog holds a row of a format later than {FORMAT}: upgrade this worker")
+    return int(_PREFIX.unpack_from(value)[1])
+
+
+def decode(value: bytes) -> Row:
+    """Raises zstandard.ZstdError if the bytes are damaged."""
+    head, record, body = _zstd.decompress(value[_PREFIX.size :]).split(b"\n", 2)
+    subject, row_type, name, offset, written_at, event_id, event_type, reason, hop, about, *rules = orjson.loads(head)
+    hop = hop and Hop(HopKind(hop[0]), hop[1])
+    delivery, written_by = Delivery(body, *about), rules[0] if rules else 1
+    return Row(
+        subject, row_type, name, offset, written_at, event_id, event_type, reason, hop, delivery, record, written_by
+    )
+
+
+def document_in(value: bytes) -> State:
+    """Of a row that published a version."""
+    return _document_of(_zstd.decompress(value[_PREFIX.size :]).split(b"\n", 2)[1])
+
+
+def _document_of(record: bytes) -> State:
+    """Every stored document is read here. It comes last in a status record, so the rest need not be parsed."""
+    return with_defaults(orjson.loads(record[record.index(b',"document":') + len(b',"document":') : -2]))

@@ -1,1 +1,0 @@
-"""The table: its rows, and the SQLite store that caches and indexes them."""
