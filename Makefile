@@ -35,5 +35,5 @@ bench: install
 	$(BIN)/python -m benchmarks
 
 generated: install
-	$(BIN)/python -m streams.api.contracts
+	$(BIN)/python -m streams.web.api.contracts
 	$(BIN)/python -m tests.reference

@@ -19,7 +19,7 @@ from fiscalstream.kafka.connection import probe, reading
 from fiscalstream.kafka.publisher import Publisher
 from fiscalstream.settings import Settings
 from fiscalstream.simulator import Webhook
-from fiscalstream.vendor.routing import key_for
+from fiscalstream.tffiscal.routing import key_for
 from tests.support.processes import Service, environment
 from tests.support.stack import Stack, eventually
 

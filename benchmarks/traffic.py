@@ -10,8 +10,8 @@ from fiscalstream import simulator, subjects
 from fiscalstream.delivery import Delivery
 from fiscalstream.simulator import Day, Outcome, Webhook
 from fiscalstream.simulator.paper import Paper
+from fiscalstream.tffiscal import signature
 from fiscalstream.times import from_millis
-from fiscalstream.vendor import signature
 from tests.support.stack import SECRET
 
 APP = "shop"

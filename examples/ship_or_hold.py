@@ -9,7 +9,7 @@ import asyncio
 import sys
 
 import fiscalstream
-from fiscalstream.vendor.access_key import from_pasted
+from fiscalstream.tffiscal.access_key import from_pasted
 
 
 async def reason_to_hold(pasted: str) -> str | None:

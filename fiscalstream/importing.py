@@ -9,12 +9,12 @@ from typing import BinaryIO, NamedTuple
 from fiscalstream import limits
 from fiscalstream.delivery import Delivery
 from fiscalstream.errors import BadRequestError
+from fiscalstream.tffiscal import signature, values
+from fiscalstream.tffiscal.catalogue import EVENT_TYPES, KINDS
+from fiscalstream.tffiscal.reader import read_fact
+from fiscalstream.tffiscal.routing import Address, is_envelope, locate
+from fiscalstream.tffiscal.values import UnreadableError, Why
 from fiscalstream.times import from_millis
-from fiscalstream.vendor import signature, values
-from fiscalstream.vendor.catalogue import EVENT_TYPES, KINDS
-from fiscalstream.vendor.reader import read_fact
-from fiscalstream.vendor.routing import Address, is_envelope, locate
-from fiscalstream.vendor.values import UnreadableError, Why
 
 _ONE_TO_A_LINE = "put one whole object on each line, in UTF-8 (`jq -c` does that, and `jq -c '.[]'` for an array)"
 _TOO_LONG = f"is over {limits.BODY_BYTES // 1024} KiB: {_ONE_TO_A_LINE}"

@@ -16,7 +16,7 @@ from fiscalstream.errors import FiscalstreamError
 
 # These print whole records, headers or requests with their errors. We report what matters of them ourselves.
 # Faust's services log under the module of their class, which for those that we subclass is ours.
-_SILENCED = ("faust", "mode", "streams.mends", "aiokafka", "aiohttp", "asyncio", "filelock", "jgo")
+_SILENCED = ("faust", "mode", "streams.runtime", "aiokafka", "aiohttp", "asyncio", "filelock", "jgo")
 
 log: structlog.stdlib.BoundLogger = structlog.get_logger()
 
@@ -67,7 +67,7 @@ def _without_error_text(_: WrappedLogger, __: str, event: EventDict) -> EventDic
     return event
 
 
-class Sparingly:
+class RateLimitedLog:
     """Logs each distinct warning at most once in `seconds`, with how often it has happened since."""
 
     def __init__(self, seconds: float = 30) -> None:
@@ -89,7 +89,7 @@ class _FailedRequests(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self._log = Sparingly()
+        self._log = RateLimitedLog()
 
     def emit(self, record: logging.LogRecord) -> None:
         self._log.warn("A request was malformed or failed", error=record.exc_info and record.exc_info[1])

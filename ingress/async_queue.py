@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.hosting import DiskUnavailableError
-from fiscalstream.logs import Sparingly
+from fiscalstream.logs import RateLimitedLog
 from fiscalstream.settings import MIB
 from ingress.batcher import Batcher
 from ingress.disk_queue import DiskQueue
@@ -40,7 +40,7 @@ class AsyncDiskQueue(Generic[Queue, Item, Result]):
         self._queue: Queue | None = None
         self._thread = ThreadPoolExecutor(1)
         self._batcher = Batcher(self._write)
-        self._log = Sparingly()
+        self._log = RateLimitedLog()
 
     @property
     def has_room(self) -> bool:

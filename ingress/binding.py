@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka.publisher import Publisher, existing_installation
-from fiscalstream.logs import Sparingly
+from fiscalstream.logs import RateLimitedLog
 from fiscalstream.settings import PREFIX, Settings
 from ingress.disk_queue import SPOOL
 
@@ -33,7 +33,7 @@ class Binding:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._unsaved: Remembered | None = None
-        self._log = Sparingly()
+        self._log = RateLimitedLog()
 
     def remember_if_new(self, settings: Settings) -> None:
         """Call before the spool is created, which is what marks a directory as used."""

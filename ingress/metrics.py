@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fiscalstream.vendor.catalogue import EVENT_TYPES
+from fiscalstream.tffiscal.catalogue import EVENT_TYPES
 from ingress.async_queue import AsyncDiskQueue
 from ingress.sink import Sink
 

@@ -9,9 +9,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from fiscalstream import limits
 from fiscalstream.delivery import Delivery
-from fiscalstream.logs import Sparingly
+from fiscalstream.logs import RateLimitedLog
+from fiscalstream.tffiscal import signature
 from fiscalstream.times import from_millis
-from fiscalstream.vendor import signature
 from ingress import server
 from ingress.async_queue import AsyncDiskQueue
 from ingress.metrics import OUTCOMES, Metrics
@@ -41,7 +41,7 @@ class Receiver:
     ) -> None:
         self._apps, self._sink, self._spool, self._quarantine = apps, sink, spool, quarantine
         self._metrics = Metrics(apps, sink, spool, quarantine)
-        self._log = Sparingly()
+        self._log = RateLimitedLog()
         # Two budgets, so that slow unauthenticated uploads cannot use up that of verified deliveries.
         self._bytes_arriving = self._bytes_storing = 0
 

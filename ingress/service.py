@@ -9,7 +9,7 @@ from typing import Any
 from fiscalstream import hosting
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka.publisher import Publisher
-from fiscalstream.logs import Sparingly, log
+from fiscalstream.logs import RateLimitedLog, log
 from fiscalstream.settings import PREFIX, Settings
 from ingress.async_queue import DISK_ERRORS, AsyncDiskQueue
 from ingress.directory import DataDirectory
@@ -88,7 +88,7 @@ async def _watch(directory: DataDirectory, *queues: AsyncDiskQueue[Any, Any, Any
 
 async def _release(settings: Settings, directory: DataDirectory, apps: Mapping[str, Credentials]) -> None:
     """Releases what failed only on its signature and verifies now. Secrets change only with a restart."""
-    warnings = Sparingly()
+    warnings = RateLimitedLog()
 
     def attempt() -> bool:
         with (

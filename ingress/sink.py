@@ -9,7 +9,7 @@ from fiscalstream.delivery import Delivery
 from fiscalstream.errors import TryAgainError
 from fiscalstream.kafka.installation import Installation
 from fiscalstream.kafka.publisher import Publisher
-from fiscalstream.logs import Sparingly, describe, log
+from fiscalstream.logs import RateLimitedLog, describe, log
 from ingress.async_queue import DISK_ERRORS, AsyncDiskQueue
 from ingress.batcher import Batcher
 from ingress.disk_queue import DiskQueue
@@ -33,7 +33,7 @@ class Sink:
         self._published_to = 0  # the id of the last spool entry that Kafka has confirmed
         self._failed = asyncio.Event()
         self._batcher = Batcher(self._publish)
-        self._log = Sparingly()
+        self._log = RateLimitedLog()
         self.has_tried = asyncio.Event()
 
     @property

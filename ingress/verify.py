@@ -8,7 +8,7 @@ from pydantic import SecretStr
 
 from fiscalstream.delivery import Delivery
 from fiscalstream.settings import AppSettings
-from fiscalstream.vendor import signature
+from fiscalstream.tffiscal import signature
 
 
 class AuthFailure(Enum):

@@ -14,22 +14,22 @@ from fiscalstream.errors import NeedsOperatorError, TryAgainError
 from fiscalstream.kafka.connection import KAFKA_TROUBLE, reading
 from fiscalstream.kafka.installation import Installation, prepare
 from fiscalstream.kafka.sender import Sender
-from fiscalstream.logs import Sparingly, describe, log
+from fiscalstream.logs import RateLimitedLog, describe, log
 from fiscalstream.settings import Settings
-from streams.api.context import Worker
-from streams.app import build
-from streams.fatal import die, exit_on_error
-from streams.membership import Membership
-from streams.mends.app import App
-from streams.metrics import Metrics
-from streams.monitor import TopicMonitor
 from streams.processor.pipeline import Pipeline
 from streams.queries.local_queries import LocalQueries
 from streams.queries.queries import Queries
 from streams.queries.router import Router, peer_session
-from streams.server import serving
+from streams.runtime.app import build
+from streams.runtime.fatal import die, exit_on_error
+from streams.runtime.membership import Membership
+from streams.runtime.metrics import Metrics
+from streams.runtime.topic_monitor import TopicMonitor
+from streams.runtime.watchdog import Watchdog
+from streams.runtime.workarounds.app import App
 from streams.store.store import Store
-from streams.watchdog import Watchdog
+from streams.web.api.context import Worker
+from streams.web.server import serving
 
 _SEND_SECONDS = 60
 _STOP_SECONDS = 20
@@ -57,7 +57,7 @@ async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None
     async with AsyncExitStack() as stack:
         installation, sender, reader = await _reach_kafka(settings, stack)
         store = stack.enter_context(closing(await asyncio.to_thread(_open_store, directory, installation)))
-        pipeline = Pipeline(installation, store, sender, membership, worker.metrics)
+        pipeline = Pipeline(installation, store, sender, membership, worker.metrics.settled)
         monitor = TopicMonitor(settings, pipeline, reader, membership, worker.metrics)
         app = build(settings, membership, pipeline, monitor)
         local = stack.enter_context(closing(LocalQueries(membership, store, lambda: watchdog.lag(app))))
@@ -79,7 +79,7 @@ async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None
 
 async def _reach_kafka(settings: Settings, stack: AsyncExitStack) -> tuple[Installation, Sender, Any]:
     """The installation, a sender and the topic monitor's consumer. `stack` closes those two."""
-    waiting = Sparingly()
+    waiting = RateLimitedLog()
     while True:
         try:
             async with AsyncExitStack() as attempt:

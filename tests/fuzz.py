@@ -21,11 +21,11 @@ from aiohttp.http_parser import HttpRequestParser
 from fiscalstream import logs, simulator
 from fiscalstream.models import NoticeEvent, StatusEvent
 from fiscalstream.settings import AppSettings
-from fiscalstream.vendor import signature
-from fiscalstream.vendor.catalogue import EVENT_TYPES
-from fiscalstream.vendor.reader import read_fact
-from fiscalstream.vendor.routing import locate
-from fiscalstream.vendor.values import UnreadableError
+from fiscalstream.tffiscal import signature
+from fiscalstream.tffiscal.catalogue import EVENT_TYPES
+from fiscalstream.tffiscal.reader import read_fact
+from fiscalstream.tffiscal.routing import locate
+from fiscalstream.tffiscal.values import UnreadableError
 from ingress.receiver import Receiver
 from ingress.verify import Credentials
 from tests.support.table import TOPICS, Table

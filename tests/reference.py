@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fiscalstream.lifecycle.codes import CANCEL_REFUSALS, REJECTIONS, Meaning
 from fiscalstream.settings import AppSettings, Settings
-from fiscalstream.vendor.catalogue import EVENT_TYPES, KINDS
+from fiscalstream.tffiscal.catalogue import EVENT_TYPES, KINDS
 
 DOCS = Path(__file__).parent.parent / "docs"
 _BECOMES = {"result": "fact", "keyed": "fact, by key", "notice": "notice"}

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from fiscalstream.models import FLAGS
-from fiscalstream.vendor.values import Why
+from fiscalstream.tffiscal.values import Why
 from tests.reference import DOCS, PAGES, regenerated
 
 

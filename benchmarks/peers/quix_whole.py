@@ -15,10 +15,10 @@ from fiscalstream import subjects
 from fiscalstream.delivery import Delivery
 from fiscalstream.lifecycle import events
 from fiscalstream.lifecycle.fold import claims_key, fold_for, merged
+from fiscalstream.tffiscal.reader import read_fact, read_notice
+from fiscalstream.tffiscal.routing import locate
+from fiscalstream.tffiscal.values import UnreadableError, Why
 from fiscalstream.times import from_millis
-from fiscalstream.vendor.reader import read_fact, read_notice
-from fiscalstream.vendor.routing import locate
-from fiscalstream.vendor.values import UnreadableError, Why
 
 PREFIX = os.environ["FISCALSTREAM_TOPIC_PREFIX"]
 NAMES = ["fiscalstream-" + name.replace("_", "-") for name in Delivery._fields[1:]]

@@ -18,9 +18,9 @@ _LENGTH, _CRC, _ATTRIBUTES, _RECORDS = 8, 17, 21, 61
 
 
 def compression_by_topic(settings: Settings) -> dict[str, Compression]:
-    """Each row of the changelog is compressed already, and the installation topic holds next to nothing."""
+    """Only workers read the changelog. Its rows are compressed already, but have enough in common to gain more."""
     topics = Topics.under(settings.topic_prefix)
-    return dict.fromkeys(topics, settings.compression) | {topics.rows: "none", topics.installation: "none"}
+    return dict.fromkeys(topics, settings.compression) | {topics.rows: "zstd", topics.installation: "none"}
 
 
 def new_batch(compression: Compression) -> Any:

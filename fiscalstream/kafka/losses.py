@@ -18,7 +18,7 @@ from aiokafka import TopicPartition
 
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka.installation import Installation
-from fiscalstream.kafka.sender import NO_HEADERS, Place, Sender
+from fiscalstream.kafka.sender import NO_HEADERS, Sender
 from fiscalstream.kafka.topic_ids import topic_ids
 from fiscalstream.kafka.topics import Existing, Topics
 from fiscalstream.settings import Settings
@@ -46,7 +46,7 @@ class Loss(NamedTuple):
 class Losses:
     """What the topics have lost and what has been accepted. The default is an installation that lost nothing."""
 
-    starts: Mapping[Place, int] = field(default_factory=dict)  # each partition's first offset
+    starts: Mapping[TopicPartition, int] = field(default_factory=dict)  # each partition's first offset
     topic_ids: Mapping[str, str] = field(default_factory=dict)
     accepted: tuple[Loss, ...] = ()
     replacements: tuple[str, ...] = ()  # the ids of the accepted new deliveries topics

@@ -12,7 +12,7 @@ from fiscalstream.kafka.sender import Outgoing, Sender
 from fiscalstream.kafka.topics import Topics
 from fiscalstream.logs import describe
 from fiscalstream.settings import Settings
-from fiscalstream.vendor.routing import key_for
+from fiscalstream.tffiscal.routing import key_for
 
 _DEADLINE_SECONDS = 20
 

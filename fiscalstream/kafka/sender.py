@@ -15,7 +15,6 @@ from fiscalstream.settings import Compression, Settings
 Headers = list[tuple[str, bytes]]
 Outgoing = tuple[str, int, bytes, bytes, Headers]  # topic, partition, key, value, headers
 TopicPartition = tuple[str, int]
-Place = TopicPartition
 
 NO_HEADERS: Headers = []
 _ROUND_BYTES = 8 * 1024 * 1024

@@ -18,9 +18,9 @@ from fiscalstream.lifecycle.facts import Fact
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.models import STATUSES
 from fiscalstream.subjects import DocumentSubject
+from fiscalstream.tffiscal import access_key
+from fiscalstream.tffiscal.catalogue import KINDS
 from fiscalstream.times import month_in_sao_paulo
-from fiscalstream.vendor import access_key
-from fiscalstream.vendor.catalogue import KINDS
 
 NO_NUMBER = -1
 COMPANY_MARK = "?"

@@ -10,8 +10,8 @@ from fiscalstream import limits
 from fiscalstream.delivery import Delivery
 from fiscalstream.lifecycle.fields import BLANK, State
 from fiscalstream.lifecycle.fold import RULES_VERSION
+from fiscalstream.tffiscal.values import UnreadableError, Why
 from fiscalstream.times import to_millis
-from fiscalstream.vendor.values import UnreadableError, Why
 
 STATUS_CHANGED = "fiscalstream.status.changed"
 DOCUMENT_UPDATED = "fiscalstream.document.updated"

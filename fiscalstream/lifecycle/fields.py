@@ -6,8 +6,8 @@ from typing import Any
 from fiscalstream.lifecycle import facts, verdicts
 from fiscalstream.lifecycle.aggregate import Aggregate
 from fiscalstream.models import Document, OtherKey
+from fiscalstream.tffiscal import access_key
 from fiscalstream.times import month_in_sao_paulo
-from fiscalstream.vendor import access_key
 
 State = dict[str, Any]
 

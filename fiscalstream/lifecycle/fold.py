@@ -16,7 +16,7 @@ from fiscalstream.lifecycle.codes import Meaning
 from fiscalstream.lifecycle.facts import Fact, Order
 from fiscalstream.lifecycle.fields import BLANK, BLANK_OTHER_KEY, State, describe
 from fiscalstream.subjects import DocumentSubject, KeySubject
-from fiscalstream.vendor import access_key
+from fiscalstream.tffiscal import access_key
 
 # Raise it with any change that makes other documents of the same events. Workers then derive stored ones again.
 RULES_VERSION = 2

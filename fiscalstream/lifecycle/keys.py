@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from fiscalstream import subjects
 from fiscalstream.lifecycle.fields import State
-from fiscalstream.vendor import access_key
+from fiscalstream.tffiscal import access_key
 
 _OF_EVERY_KEY = {"multiple_live_keys", "unreadable_event"}  # flags
 # Of two answers that both hold the goods, that with the earlier status here is given.

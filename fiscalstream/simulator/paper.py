@@ -10,9 +10,9 @@ from typing import Any
 import orjson
 
 from fiscalstream.simulator.webhook import Webhook
+from fiscalstream.tffiscal.access_key import check_digit
+from fiscalstream.tffiscal.catalogue import EVENT_TYPES, KINDS
 from fiscalstream.times import SAO_PAULO, write_time
-from fiscalstream.vendor.access_key import check_digit
-from fiscalstream.vendor.catalogue import EVENT_TYPES, KINDS
 
 _ID_PREFIXES = {"nfe": "PED", "nfce": "PDV01", "cte": "FRETE", "dce": "ENVIO", "nfse": "OS"}
 _FILES = "https://files.example/openapi/files"

@@ -13,7 +13,7 @@ from fiscalstream import subjects
 from fiscalstream.simulator.paper import Paper
 from fiscalstream.simulator.stories import PLOTS, SUBSTITUTE, SUBSTITUTED, Outcome, Story
 from fiscalstream.simulator.webhook import Webhook
-from fiscalstream.vendor.catalogue import EVENT_TYPES
+from fiscalstream.tffiscal.catalogue import EVENT_TYPES
 
 # Invented, with the second in the form that holds letters.
 _COMPANIES = (("7001", "11222333000181"), ("7002", "12ABC34501DE35"))

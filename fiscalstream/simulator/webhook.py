@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import aiohttp
 
-from fiscalstream.vendor import signature
+from fiscalstream.tffiscal import signature
 
 _ANSWER_SECONDS = 10
 

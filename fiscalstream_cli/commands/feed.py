@@ -17,7 +17,7 @@ from fiscalstream import limits
 from fiscalstream.delivery import Delivery
 from fiscalstream.errors import BadRequestError, FiscalstreamError, NeedsOperatorError, TryAgainError
 from fiscalstream.settings import MIB, PREFIX, Settings
-from fiscalstream.vendor.catalogue import EVENT_TYPES
+from fiscalstream.tffiscal.catalogue import EVENT_TYPES
 from fiscalstream_cli import output
 from fiscalstream_cli.commands.services import configured
 from fiscalstream_cli.output import Json, plain
@@ -212,9 +212,9 @@ async def _post(settings: Settings, app: str, webhook: "Webhook") -> None:
 
 def _about(delivery: Delivery) -> dict[str, str | None]:
     """Where to find what was sent."""
-    from fiscalstream.vendor.reader import read_fact, read_notice
-    from fiscalstream.vendor.routing import locate
-    from fiscalstream.vendor.values import UnreadableError
+    from fiscalstream.tffiscal.reader import read_fact, read_notice
+    from fiscalstream.tffiscal.routing import locate
+    from fiscalstream.tffiscal.values import UnreadableError
 
     about: dict[str, str | None] = {"event_type": delivery.event_type, "event_id": delivery.event_id}
     try:

@@ -12,7 +12,7 @@ import uvloop
 import fiscalstream
 from fiscalstream import limits
 from fiscalstream.errors import BadRequestError
-from fiscalstream.vendor.catalogue import KINDS
+from fiscalstream.tffiscal.catalogue import KINDS
 from fiscalstream_cli import output
 from fiscalstream_cli.commands.services import configured
 from fiscalstream_cli.output import Json, plain

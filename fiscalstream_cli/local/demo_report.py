@@ -7,7 +7,7 @@ from fiscalstream import Change, Client, Document
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.models import STATUSES
 from fiscalstream.simulator import Webhook
-from fiscalstream.vendor.catalogue import KINDS
+from fiscalstream.tffiscal.catalogue import KINDS
 from fiscalstream_cli import output
 from fiscalstream_cli.local.demo_day import DemoDay, Lesson
 

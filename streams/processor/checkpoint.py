@@ -7,7 +7,7 @@ import orjson
 
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka.losses import RESTORE_OR_ACCEPT, RESTORE_OR_REBUILD, Loss, Losses
-from fiscalstream.kafka.sender import Place
+from fiscalstream.kafka.sender import TopicPartition
 from fiscalstream.kafka.topics import Topics
 from fiscalstream.logs import log
 from streams.store.partition import Progress
@@ -56,7 +56,7 @@ def resume(
     partition: int,
     committed: tuple[int, str] | None,
     progress: Progress,
-    ends: dict[Place, int],
+    ends: dict[TopicPartition, int],
     losses: Losses,
 ) -> Checkpoint:
     """Raises NeedsOperatorError where a topic lacks something that the worker needs, or is known to have had."""
@@ -97,7 +97,12 @@ def resume(
 
 
 def _check_our_topics(
-    topics: Topics, partition: int, known: dict[str, int], progress: Progress, ends: dict[Place, int], losses: Losses
+    topics: Topics,
+    partition: int,
+    known: dict[str, int],
+    progress: Progress,
+    ends: dict[TopicPartition, int],
+    losses: Losses,
 ) -> None:
     least = known | {"rows": max(known.get("rows", 0), progress.end)}
     for name, topic in topics._asdict().items():

@@ -2,7 +2,7 @@
 
 from fiscalstream.lifecycle.events import DEAD_LETTER, DEAD_LETTER_RESOLVED, Cause
 from fiscalstream.lifecycle.fields import with_unreadable_event
-from fiscalstream.vendor.values import Why
+from fiscalstream.tffiscal.values import Why
 from streams.processor.inputs import InputRecord
 from streams.processor.key_state import KeyState
 from streams.processor.outcomes import Ignore, Write

@@ -4,9 +4,9 @@ from fiscalstream import limits
 from fiscalstream.lifecycle import events
 from fiscalstream.lifecycle.facts import Fact
 from fiscalstream.lifecycle.fold import DocumentFold
-from fiscalstream.vendor.reader import read_notice
-from fiscalstream.vendor.routing import Address
-from fiscalstream.vendor.values import UnreadableError, Why
+from fiscalstream.tffiscal.reader import read_notice
+from fiscalstream.tffiscal.routing import Address
+from fiscalstream.tffiscal.values import UnreadableError, Why
 from streams.processor.inputs import InputRecord
 from streams.processor.key_state import KeyState
 from streams.processor.outcomes import Duplicate, Write

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from fiscalstream.delivery import Delivery
 from fiscalstream.kafka.records import Hop, HopKind
 from fiscalstream.lifecycle.facts import Fact
-from fiscalstream.vendor.reader import read_fact
-from fiscalstream.vendor.routing import Address, hash_key, locate
-from fiscalstream.vendor.values import UnreadableError
+from fiscalstream.tffiscal.reader import read_fact
+from fiscalstream.tffiscal.routing import Address, hash_key, locate
+from fiscalstream.tffiscal.values import UnreadableError
 from streams.store.row import Row, RowType
 
 

@@ -17,7 +17,7 @@ from fiscalstream.lifecycle.events import RULES_CHANGED
 from fiscalstream.lifecycle.facts import Fact
 from fiscalstream.lifecycle.fold import DocumentFold, claims_key, merged
 from fiscalstream.subjects import DocumentSubject
-from fiscalstream.vendor.reader import stored_fact
+from fiscalstream.tffiscal.reader import stored_fact
 from streams.processor.events import apply_fact, check_limits, repeated
 from streams.processor.inputs import InputRecord
 from streams.processor.key_state import KeyState

@@ -9,8 +9,8 @@ from fiscalstream.lifecycle import events
 from fiscalstream.lifecycle.facts import Fact
 from fiscalstream.lifecycle.fields import State, with_unreadable_event
 from fiscalstream.lifecycle.fold import DocumentFold, fold_for
+from fiscalstream.tffiscal.reader import stored_fact
 from fiscalstream.times import from_millis
-from fiscalstream.vendor.reader import stored_fact
 from streams.store.row import Row, RowType
 
 _WORTH_CACHING = 8  # rows. A smaller state is quicker to fold again than to keep.

@@ -7,7 +7,7 @@ from fiscalstream.kafka import records
 from fiscalstream.kafka.installation import Installation
 from fiscalstream.kafka.records import CLOUD_EVENT, Hop, HopKind
 from fiscalstream.kafka.sender import Outgoing
-from fiscalstream.vendor.salvage import named_subjects
+from fiscalstream.tffiscal.salvage import named_subjects
 from streams.processor import join
 from streams.processor.key_state import KeyState
 from streams.store.partition import PartitionStore

@@ -14,20 +14,17 @@ send the very bytes that those hold. One batch is in flight at a time, and the n
 """
 
 import asyncio
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 from fiscalstream.errors import TryAgainError
 from fiscalstream.kafka import records
 from fiscalstream.kafka.connection import KAFKA_TROUBLE
 from fiscalstream.kafka.installation import Installation
 from fiscalstream.kafka.losses import Loss, Losses
-from fiscalstream.kafka.sender import NO_HEADERS, Place, Sender
+from fiscalstream.kafka.sender import NO_HEADERS, Sender, TopicPartition
 from fiscalstream.logs import describe, log
-from streams.membership import Membership
-from streams.metrics import Metrics
 from streams.processor import checkpoint, expired, rederive
 from streams.processor.checkpoint import Checkpoint
 from streams.processor.inputs import InputRecord
@@ -37,25 +34,35 @@ from streams.processor.write_batch import WriteBatch
 from streams.store.store import Store
 
 
+class GroupMember(Protocol):
+    @property
+    def has_lease(self) -> bool: ...
+
+    rejoin: Callable[[], None]
+
+
 class Pipeline:
     def __init__(
         self,
         installation: Installation,
         store: Store,
         sender: Sender,
-        membership: Membership,
-        metrics: Metrics,
+        membership: GroupMember,
+        on_batch: Callable[[Processor], None],
     ) -> None:
         self.installation, self.store = installation, store
         self.checkpoints: dict[int, Checkpoint] = {}
         self.pages_resent = 0
         self._expired: dict[int, Iterator[list[InputRecord]]] = {}
-        self._sender, self._membership, self._metrics = sender, membership, metrics
+        self._sender, self._membership, self._on_batch = sender, membership, on_batch
         self._cache = StateCache()
         self._names = {topic: name for name, topic in installation.topics._asdict().items()}
 
     def open(
-        self, committed: Mapping[int, tuple[int, str] | None], ends: dict[Place, int], losses: Losses | None = None
+        self,
+        committed: Mapping[int, tuple[int, str] | None],
+        ends: dict[TopicPartition, int],
+        losses: Losses | None = None,
     ) -> None:
         """Starts on restored partitions. Call `resend_expired` until it is done, and then feed each
         partition from its checkpoint's `expected`."""
@@ -122,7 +129,7 @@ class Pipeline:
                 self._membership.rejoin()
                 return False
             self._cache.keep(processor.batch.states)
-            self._metrics.settled(processor, time.time())
+            self._on_batch(processor)
             for partition, offset in {record.partition: record.offset for record in inputs[:taken]}.items():
                 self._confirm(partition, offset + 1 - self.checkpoints[partition].losses.offset_base)
             del inputs[:taken]
@@ -167,7 +174,7 @@ class Pipeline:
         return len(inputs)
 
     async def _write_rows(self, processor: Processor) -> bool:
-        if not self._membership.is_in_touch:
+        if not self._membership.has_lease:
             return False
         topic, store, written = self.installation.topics.rows, self.store, processor.batch.rows
         values = {
@@ -190,13 +197,13 @@ class Pipeline:
         return True
 
     async def _send_outputs(self, processor: Processor) -> bool:
-        # Out of touch, a new owner may be answering queries already, and must not be overtaken.
-        if not self._membership.is_in_touch:
+        # Do not publish once the lease has expired: the new owner's answers could be older than the topic.
+        if not self._membership.has_lease:
             return False
         self._note(await self._sender.send(processor.outputs()))
         return True
 
-    def _note(self, ends: dict[Place, int]) -> None:
+    def _note(self, ends: dict[TopicPartition, int]) -> None:
         for (topic, partition), end in ends.items():
             if topic != self.installation.topics.deliveries:
                 self.checkpoints[partition].ends[self._names[topic]] = end

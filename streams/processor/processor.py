@@ -12,9 +12,9 @@ from fiscalstream.kafka.installation import Installation
 from fiscalstream.kafka.records import Hop, HopKind
 from fiscalstream.kafka.sender import Outgoing
 from fiscalstream.kafka.topics import partition_for
-from fiscalstream.logs import Sparingly
-from fiscalstream.vendor.routing import key_for
-from fiscalstream.vendor.values import UnreadableError, Why
+from fiscalstream.logs import RateLimitedLog
+from fiscalstream.tffiscal.routing import key_for
+from fiscalstream.tffiscal.values import UnreadableError, Why
 from streams.processor import dead_letters, events, inputs, join, outputs, rederive
 from streams.processor.checkpoint import recreated
 from streams.processor.inputs import Input, InputRecord, read_input
@@ -26,7 +26,7 @@ from streams.store.row import Row
 
 _FORWARD = Hop(HopKind.FORWARD)
 _TAKE_EFFECT = ("event", "taken", "claim", "joined", "notice", "rederived")  # types of row
-_log = Sparingly()
+_log = RateLimitedLog()
 
 
 def decide(record: InputRecord, state: KeyState, given: Input) -> Outcome:

@@ -10,9 +10,9 @@ from pydantic_core.core_schema import literal_schema
 from fiscalstream import limits, tax_ids
 from fiscalstream.errors import BadRequestError
 from fiscalstream.models import ATTENTION_REASONS, FLAGS, STATUSES
+from fiscalstream.tffiscal.access_key import from_pasted
+from fiscalstream.tffiscal.catalogue import KINDS
 from fiscalstream.times import read_time, write_time
-from fiscalstream.vendor.access_key import from_pasted
-from fiscalstream.vendor.catalogue import KINDS
 
 MONTH = r"^[0-9]{4}-(0[1-9]|1[0-2])$"
 

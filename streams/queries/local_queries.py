@@ -13,10 +13,10 @@ import zstandard
 
 from fiscalstream.errors import TryAgainError
 from fiscalstream.settings import MIB
-from streams.fatal import exit_on_error
-from streams.membership import Membership, Phase
 from streams.queries import views
 from streams.queries.views.base import SKIPPED, Position, as_json
+from streams.runtime.fatal import exit_on_error
+from streams.runtime.membership import Membership, Phase
 from streams.store import database
 from streams.store.partition import PartitionStore
 from streams.store.store import Store
@@ -91,4 +91,4 @@ def _page(found: Iterable[tuple[Position, Any]], limit: int) -> dict[str, Any]:
 def unavailable(membership: Membership) -> str:
     if membership.phase in (Phase.RESTORING, Phase.OPENING):
         return "a worker is restoring its table from the changelog"
-    return "partitions are moving between workers" if membership.is_in_touch else "a worker is waiting for Kafka"
+    return "partitions are moving between workers" if membership.has_lease else "a worker is waiting for Kafka"

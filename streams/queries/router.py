@@ -11,10 +11,10 @@ import orjson
 
 from fiscalstream.errors import TryAgainError
 from fiscalstream.kafka.topics import partition_for
-from fiscalstream.logs import Sparingly
-from streams.membership import Membership, Phase
+from fiscalstream.logs import RateLimitedLog
 from streams.queries.local_queries import LocalQueries, unavailable
 from streams.queries.views.base import Position
+from streams.runtime.membership import Membership, Phase
 
 PEER_PATH = "/internal/views/"
 _PEER_SECONDS = 8
@@ -39,7 +39,7 @@ class Router:
     ) -> None:
         self.local = local
         self._membership, self._partitions, self._http = membership, partitions, peers
-        self._log = Sparingly()
+        self._log = RateLimitedLog()
 
     async def collect(self, view: str, *, about: str | None = None, **arguments: Any) -> list[Any]:
         """The rows of a set view from all partitions, or with `about` only from that subject's."""

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from fiscalstream import subjects
 from fiscalstream.lifecycle import attention, books, facts
 from fiscalstream.lifecycle.fields import State
+from fiscalstream.tffiscal.reader import may_be_rejection, stored_fact
 from fiscalstream.times import to_millis
-from fiscalstream.vendor.reader import may_be_rejection, stored_fact
 from streams.store import terms
 from streams.store.row import Row
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from operator import itemgetter
 
 from fiscalstream.lifecycle.fields import State
-from fiscalstream.vendor.access_key import without_leading_zeros
+from fiscalstream.tffiscal.access_key import without_leading_zeros
 
 # A term is a filter's letter and then its value in hexadecimal, so no text can be read as query syntax.
 _LETTERS = {

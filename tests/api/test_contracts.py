@@ -10,8 +10,8 @@ import pytest
 from jsonschema import Draft202012Validator, ValidationError
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
-from streams.api import contracts, routes
-from streams.api.contracts.openapi import OPERATIONS
+from streams.web.api import contracts, routes
+from streams.web.api.contracts.openapi import OPERATIONS
 from tests.support.stack import AUTH
 
 ROOT = Path(__file__).parents[2]
@@ -44,7 +44,7 @@ def with_more_fields(value):
 def test_the_committed_contracts_are_those_of_the_models():
     folder = ROOT / "contracts"
     committed = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.json")}
-    assert committed == contracts.files(), "run: python -m streams.api.contracts"
+    assert committed == contracts.files(), "run: python -m streams.web.api.contracts"
 
 
 def test_openapi_is_valid_and_has_the_routes_that_exist():

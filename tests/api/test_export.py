@@ -15,12 +15,12 @@ from aiohttp.test_utils import TestServer
 
 from fiscalstream.errors import TryAgainError
 from fiscalstream.lifecycle.fields import BLANK
-from streams.api import routes
-from streams.api.context import WORKER
-from streams.api.problems import as_problems
-from streams.export import as_csv, as_xlsx, download
-from streams.export.cells import HEADER, cells
 from streams.queries import books
+from streams.web.api import routes
+from streams.web.api.context import WORKER
+from streams.web.api.problems import as_problems
+from streams.web.export import as_csv, as_xlsx, download
+from streams.web.export.cells import HEADER, cells
 
 KEY = "35261211222333000181650010000000011101234567"
 FORMULAS = ["=1+1", "+1+1", "-1+1", "@SUM(1)", " =1+1", "\t=1+1", "a;=1+1;", 'a;"=1+1";', "a\n=1+1;", "a\r=1+1;"]

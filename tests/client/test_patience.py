@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 import fiscalstream
-from streams.api.problems import problem
+from streams.web.api.problems import problem
 from tests.support.processes import free_port
 
 

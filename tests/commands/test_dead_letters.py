@@ -9,7 +9,7 @@ from fiscalstream.simulator.live import happening_now
 # It knows no CT-e, and so keys one by its hash; nor the word for an authorization.
 OLDER_RELEASE = """
 from fiscalstream.lifecycle import facts
-from fiscalstream.vendor import catalogue
+from fiscalstream.tffiscal import catalogue
 del facts.STEPS["autorizada"], catalogue._KINDS_BY_SPELLING["ct-e"]
 """
 READABLE_LATER = [happening_now("invoice.authorized", "A"), happening_now("cte.rejected", "B")]

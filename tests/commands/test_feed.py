@@ -9,7 +9,7 @@ from fiscalstream import limits, simulator
 from fiscalstream.delivery import Delivery
 from fiscalstream.importing import BadLine, read_lines
 from fiscalstream.simulator.live import happening_now
-from fiscalstream.vendor.catalogue import EVENT_TYPES
+from fiscalstream.tffiscal.catalogue import EVENT_TYPES
 from tests.support.processes import free_port
 from tests.support.stack import Stack, outcomes_of
 

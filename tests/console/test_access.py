@@ -8,13 +8,13 @@ from yarl import URL
 
 from fiscalstream.hosting import listen
 from fiscalstream.settings import Settings
-from streams.api.context import Worker
-from streams.console import session
-from streams.console.pages import document, lists, month, overview, search
-from streams.membership import Membership
-from streams.metrics import Metrics
-from streams.server import serving
-from streams.watchdog import Watchdog
+from streams.runtime.membership import Membership
+from streams.runtime.metrics import Metrics
+from streams.runtime.watchdog import Watchdog
+from streams.web.api.context import Worker
+from streams.web.console import session
+from streams.web.console.pages import document, lists, month, overview, search
+from streams.web.server import serving
 from tests.support.stack import API_TOKEN
 
 PAGES = ["/console" + route.path for page in (overview, search, document, month, lists) for route in page.routes]

@@ -8,7 +8,7 @@ from aiohttp.test_utils import RawTestServer
 from playwright.async_api import expect
 
 from fiscalstream import subjects
-from streams.console.addresses import url
+from streams.web.console.addresses import url
 from tests.console.scene import LATE, SCRIPT, TAKEN_OVER, chromium, paper, sign_in, story, subject_of
 from tests.support.stack import API_TOKEN
 

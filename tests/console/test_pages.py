@@ -6,7 +6,7 @@ import re
 import pytest
 from yarl import URL
 
-from streams.console.addresses import PAGE_SIZE, url
+from streams.web.console.addresses import PAGE_SIZE, url
 from tests.console.scene import BEYOND_A_GAP, LATE, ODD, TAKEN_OVER, paper, story, subject_of
 from tests.support.stack import API_TOKEN
 

@@ -6,9 +6,9 @@ import orjson
 import pytest
 
 from fiscalstream.models import Document, Feed, HistoryEntry
-from streams.console.formats import PAYLOAD_BYTES, excerpt, is_web_address, with_exact_payload
-from streams.console.pages.overview import pulse
-from streams.console.timeline import timeline
+from streams.web.console.formats import PAYLOAD_BYTES, excerpt, is_web_address, with_exact_payload
+from streams.web.console.pages.overview import pulse
+from streams.web.console.timeline import timeline
 
 NOW = datetime(2026, 12, 10, 15, 20, tzinfo=UTC)
 OURS = Document.model_construct(id="PED-1", status="authorized", access_key="B")

@@ -4,11 +4,11 @@ from string import Formatter
 
 import pytest
 
-import streams.console
+import streams.web.console
 from fiscalstream.models import ATTENTION_REASONS, FLAGS, STATUSES
-from fiscalstream.vendor.catalogue import EVENT_TYPES
-from fiscalstream.vendor.values import Why
-from streams.console.language import LANGUAGES
+from fiscalstream.tffiscal.catalogue import EVENT_TYPES
+from fiscalstream.tffiscal.values import Why
+from streams.web.console.language import LANGUAGES
 
 each_language = pytest.mark.parametrize("texts", LANGUAGES.values(), ids=LANGUAGES)
 
@@ -28,7 +28,7 @@ def test_no_sentence_is_left_untranslated():
 
 @each_language
 def test_every_text_that_a_template_names_exists(texts):
-    source = "".join(path.read_text() for path in Path(streams.console.__file__).parent.glob("templates/*"))
+    source = "".join(path.read_text() for path in Path(streams.web.console.__file__).parent.glob("templates/*"))
     named = set(re.findall(r"""\bt\(["']([\w.]+)["'][,)]""", source))
     named |= {f"{name}.{form}" for name in re.findall(r't\.count\("([\w.]+)"', source) for form in ("one", "other")}
     assert len(named) > 50

@@ -2,7 +2,7 @@
 
 COMMITS_EARLY = """
 from aiokafka import TopicPartition
-from streams.mends.consumer import Consumer
+from streams.runtime.consumer import Consumer
 
 hand_over = Consumer._hand_over
 
@@ -35,7 +35,7 @@ Sink.store = answer_first
 """
 
 ANSWERS_WHEN_CUT_OFF = """
-from streams.membership import Membership, Phase
+from streams.runtime.membership import Membership, Phase
 
 Membership.is_serving = property(lambda self: self.phase is Phase.RUNNING)
 """

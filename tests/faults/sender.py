@@ -9,7 +9,7 @@ from random import Random
 import aiohttp
 
 from fiscalstream import simulator, subjects
-from fiscalstream.vendor.catalogue import EVENT_TYPES
+from fiscalstream.tffiscal.catalogue import EVENT_TYPES
 from tests.support.stack import SECRET
 
 RATE = 50  # deliveries a second

@@ -7,7 +7,7 @@ import pytest
 
 from fiscalstream.delivery import Delivery
 from fiscalstream.settings import AppSettings, Settings
-from fiscalstream.vendor import signature
+from fiscalstream.tffiscal import signature
 from ingress.quarantine import ENTRIES_PER_SIGNATURE, LATE, ON_TIME, ON_TIME_WRONG_TOKEN, Attempt
 from ingress.service import open_quarantine, open_spool
 from ingress.verify import Credentials

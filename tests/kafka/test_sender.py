@@ -53,12 +53,12 @@ def without_zstd(monkeypatch):
 
 
 @pytest.mark.parametrize(("setting", "codec"), [(None, "gzip"), ("NONE", "none"), ("zstd", "zstd")])
-async def test_the_setting_decides_how_public_topics_are_compressed_and_rows_never_are(stack, setting, codec):
+async def test_the_setting_decides_how_public_topics_are_compressed_and_not_the_changelog(stack, setting, codec):
     stack.variables["COMPRESSION"] = setting
     public = [getattr(stack.topics, name) for name in PUBLIC]
     await send(stack, [*public, stack.topics.rows])
     assert [await stored_codec(stack, topic) for topic in public] == [codec] * 4
-    assert await stored_codec(stack, stack.topics.rows) == "none"
+    assert await stored_codec(stack, stack.topics.rows) == "zstd"
 
 
 @pytest.mark.usefixtures("without_zstd")

@@ -17,7 +17,7 @@ from fiscalstream.delivery import Delivery
 from fiscalstream.errors import FiscalstreamError, TryAgainError
 from fiscalstream.kafka.installation import administering, describe_existing, prepare
 from fiscalstream.settings import Settings
-from fiscalstream.vendor import signature
+from fiscalstream.tffiscal import signature
 from fiscalstream_cli.main import app
 from tests.support.stack import SECRET, eventually
 

@@ -8,7 +8,7 @@ from cloudevents.core.formats.json import JSONFormat
 
 from fiscalstream import simulator
 from fiscalstream.models import NoticeEvent, StatusEvent
-from fiscalstream.vendor.catalogue import EVENT_TYPES
+from fiscalstream.tffiscal.catalogue import EVENT_TYPES
 from tests.support.stack import SECRET, Stack, eventually, outcomes_of
 
 DAY = simulator.day(300, seed=7)

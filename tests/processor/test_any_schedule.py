@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from fiscalstream.vendor.routing import locate
+from fiscalstream.tffiscal.routing import locate
 from tests.rules.folding import folded
 from tests.support.random_facts import random_facts
 from tests.support.table import CrashError, Table

@@ -7,7 +7,7 @@ import pytest
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka import records
 from fiscalstream.kafka.losses import Loss, Losses
-from fiscalstream.vendor.routing import key_for
+from fiscalstream.tffiscal.routing import key_for
 from streams.store.database import disk_trouble
 from tests.support.build import key, result
 from tests.support.table import TOPICS, CrashError, Table

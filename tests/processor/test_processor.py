@@ -5,7 +5,7 @@ from fiscalstream import limits
 from fiscalstream.kafka import records
 from fiscalstream.kafka.records import Hop, HopKind
 from fiscalstream.lifecycle import fold
-from fiscalstream.vendor.routing import key_for
+from fiscalstream.tffiscal.routing import key_for
 from streams.processor.outcomes import Ignore
 from streams.store.partition import PartitionStore
 from tests.support.build import at, cancellation, delivery, envelope, key, result, verdict

@@ -15,7 +15,7 @@ SINCE = "2020-01-01T00:00:00Z"
 @pytest.mark.parametrize("arguments", [{}, {"subject": None}, {"subject": ["x"]}, {"subject": "x", "more": 1}])
 async def test_a_malformed_question_is_an_error_and_no_exit(table, monkeypatch, arguments):
     exits = []
-    monkeypatch.setattr("streams.fatal.die", exits.append)
+    monkeypatch.setattr("streams.runtime.fatal.die", exits.append)
     try:
         assert await table.queries.router.local.answer("document", [0], arguments) == []
     except (TypeError, sqlite3.Error):

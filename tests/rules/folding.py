@@ -1,7 +1,7 @@
 from fiscalstream import subjects
 from fiscalstream.lifecycle import fold
-from fiscalstream.vendor.reader import read_fact
-from fiscalstream.vendor.routing import locate
+from fiscalstream.tffiscal.reader import read_fact
+from fiscalstream.tffiscal.routing import locate
 
 
 def fact_of(delivery):

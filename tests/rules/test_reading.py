@@ -2,11 +2,11 @@ import orjson
 import pytest
 
 from fiscalstream import limits
-from fiscalstream.vendor import access_key, values
-from fiscalstream.vendor.catalogue import EVENT_TYPES
-from fiscalstream.vendor.reader import read_notice
-from fiscalstream.vendor.routing import key_for, locate
-from fiscalstream.vendor.values import UnreadableError
+from fiscalstream.tffiscal import access_key, values
+from fiscalstream.tffiscal.catalogue import EVENT_TYPES
+from fiscalstream.tffiscal.reader import read_notice
+from fiscalstream.tffiscal.routing import key_for, locate
+from fiscalstream.tffiscal.values import UnreadableError
 from tests.rules.folding import fact_of
 from tests.support.build import cancellation, delivery, envelope, key, result, verdict
 

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from fiscalstream.vendor import signature
+from fiscalstream.tffiscal import signature
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs the openssl command")

@@ -1,7 +1,7 @@
 from collections import Counter
 
 from fiscalstream import simulator
-from fiscalstream.vendor.catalogue import EVENT_TYPES
+from fiscalstream.tffiscal.catalogue import EVENT_TYPES
 
 
 def test_a_day_is_the_same_for_one_seed_and_differs_for_another():

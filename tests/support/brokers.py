@@ -10,7 +10,7 @@ from fiscalstream.kafka import records
 from fiscalstream.kafka.connection import client_options
 from fiscalstream.kafka.installation import administering
 from fiscalstream.kafka.publisher import Publisher
-from fiscalstream.vendor.routing import key_for
+from fiscalstream.tffiscal.routing import key_for
 from tests.support.stack import eventually
 
 

@@ -4,8 +4,8 @@ import orjson
 
 from fiscalstream.delivery import Delivery
 from fiscalstream.simulator import Webhook
-from fiscalstream.vendor.access_key import check_digit
-from fiscalstream.vendor.catalogue import KINDS
+from fiscalstream.tffiscal.access_key import check_digit
+from fiscalstream.tffiscal.catalogue import KINDS
 
 RECEIVED = "2026-12-10T18:00:00Z"
 

@@ -1,7 +1,7 @@
 """Facts drawn from few keys, times and values, so that ties and contradictions are common."""
 
 from fiscalstream.lifecycle.facts import STEPS
-from fiscalstream.vendor.catalogue import KINDS
+from fiscalstream.tffiscal.catalogue import KINDS
 from tests.support.build import at, cancellation, key, result, verdict
 
 _REASONS = [

@@ -9,13 +9,13 @@ import orjson
 from fiscalstream.kafka import records
 from fiscalstream.kafka.installation import Installation
 from fiscalstream.kafka.topics import Topics, partition_for
-from fiscalstream.vendor.routing import key_for
-from streams.membership import Membership, Phase
-from streams.metrics import Metrics
+from fiscalstream.tffiscal.routing import key_for
 from streams.processor.pipeline import Pipeline
 from streams.queries.local_queries import LocalQueries
 from streams.queries.queries import Queries
 from streams.queries.router import Router
+from streams.runtime.membership import Membership, Phase
+from streams.runtime.metrics import Metrics
 from streams.store.store import Store
 
 TOPICS = Topics.under("t")
@@ -49,7 +49,7 @@ class Table:
         self.membership.heartbeat_sent_at = time.monotonic()
         for n in self.partitions:
             self.store[n].restore([(record.offset, record.value) for record in self.logs[TOPICS.rows, n]])
-        self.pipeline = Pipeline(self.installation, self.store, self, self.membership, Metrics())
+        self.pipeline = Pipeline(self.installation, self.store, self, self.membership, Metrics().settled)
         ends = {place: len(log) for place, log in self.logs.items()}
         self.pipeline.open({n: self.committed.get(n) for n in self.partitions}, ends)
 

@@ -7,9 +7,9 @@ import orjson
 
 from fiscalstream.lifecycle.events import DEAD_LETTER
 from fiscalstream.lifecycle.facts import NO_TIME
+from fiscalstream.tffiscal.reader import payload_of, stored_fact
+from fiscalstream.tffiscal.values import UnreadableError
 from fiscalstream.times import write_time
-from fiscalstream.vendor.reader import payload_of, stored_fact
-from fiscalstream.vendor.values import UnreadableError
 from streams.queries.views.base import NEWEST, Entries, Position, as_json, newest_first
 from streams.store.partition import PARTITION_BITS
 from streams.store.row import decode

@@ -1,0 +1,83 @@
+"""The worker's metrics. Labels come from fixed lists, never from a delivery."""
+
+import time
+from bisect import bisect
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from prometheus_client.core import HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from fiscalstream.logs import RateLimitedLog
+from fiscalstream.tffiscal.values import Why
+from fiscalstream.times import to_millis
+from streams.processor.processor import Processor
+
+_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600, 3600, float("inf"))
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(name, meaning, labels, "fiscalstream", "worker", registry=registry)
+
+        def gauge(name: str, meaning: str) -> Gauge:
+            return Gauge(name, meaning, (), "fiscalstream", "worker", registry=registry)
+
+        self.serving = gauge("serving", "1 while restored and in touch with the group.")
+        self.partitions = gauge("partitions", "Partitions that this worker owns.")
+        self.lag = gauge(
+            "lag_records", "Records of its deliveries partitions that are not done yet, and rows to restore."
+        )
+        self.restore_remaining = gauge("restore_remaining_rows", "Changelog rows still to be restored.")
+        self.topic_faults = gauge("topic_faults", "Faults of the topics, such as a retention or lost records.")
+        self.progress = gauge("last_progress_timestamp_seconds", "When it last moved on, or had nothing to do.")
+        self.rebalances = counter("rebalances", "Times that it has been given its partitions.")
+        published = counter("published", "New records, by topic.", "topic")
+        self._published = {topic: published.labels(topic) for topic in ("status", "notices", "dead-letters")}
+        self._duplicates = counter("duplicates", "Deliveries dropped as already seen.")
+        self._replayed = counter("replayed", "Rows found again after a crash or a rebalance.")
+        self._dead_letters = counter("dead_letters", "New dead letters, by reason.", "reason")
+        self._latency = _Latency()
+        registry.register(self._latency)
+        for why in Why:
+            self._dead_letters.labels(why)
+        self._log = RateLimitedLog()
+
+    def settled(self, processor: Processor) -> None:
+        now = time.time()
+        self._duplicates.inc(processor.counts["duplicate"])
+        self._replayed.inc(processor.counts["replayed"])
+        rows = [row for written in processor.batch.rows.values() for row, _ in written]
+        published = [row for row in rows if row.record]
+        self._latency.observe([now - to_millis(row.delivery.received_at) / 1000 for row in published])
+        notices = sum([row.type == "notice" for row in published])
+        self._published["status"].inc(len(published) - notices)
+        self._published["notices"].inc(notices)
+        for reason in [row.reason for row in rows if row.type == "dead"]:
+            self._published["dead-letters"].inc()
+            self._dead_letters.labels(reason).inc()
+            self._log.warn(f"A dead letter ({reason}): see `fiscalstream dead-letters list`")
+
+
+class _Latency(Collector):
+    """A histogram that takes a batch at once, where prometheus-client's takes two locks for each record."""
+
+    def __init__(self) -> None:
+        self._within = dict.fromkeys(_BUCKETS, 0)
+        self._sum = 0.0
+
+    def observe(self, seconds: list[float]) -> None:
+        seconds.sort()
+        self._sum += sum(seconds[bisect(seconds, 0) :])  # another machine's clock may be ahead
+        for bound in _BUCKETS:
+            self._within[bound] += bisect(seconds, bound)
+
+    def collect(self) -> Iterator[Metric]:
+        buckets = [(floatToGoString(bound), count) for bound, count in self._within.items()]  # type: ignore[no-untyped-call]
+        meaning = "From a delivery's receipt to the broker's confirming its record."
+        yield HistogramMetricFamily("fiscalstream_worker_publication_seconds", meaning, buckets, self._sum)

@@ -1,0 +1,72 @@
+"""The console as an application under /console/: its headers, its sign-in guard and its error pages."""
+
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from fiscalstream.errors import BadRequestError, TryAgainError
+from fiscalstream.logs import RateLimitedLog
+from streams.web.console import language, session
+from streams.web.console.addresses import ROOT, redirect, url
+from streams.web.console.pages import document, lists, month, overview, search, sign_in
+from streams.web.console.rendering import render
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+    "X-DNS-Prefetch-Control": "off",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+_PUBLIC = ("static", "language", "sign_in")
+_log = RateLimitedLog()
+
+
+def mount(server: web.Application) -> None:
+    console = web.Application(middlewares=[_as_pages, _behind_sign_in])
+    for module in (sign_in, language, overview, search, document, month, lists):
+        console.add_routes(module.routes)
+    console.router.add_static("/static", Path(__file__).with_name("static"), name="static")
+    console.on_response_prepare.append(_add_headers)
+    server.add_routes(web.get(path, _to_overview) for path in ("/", ROOT.rstrip("/")))
+    server.add_subapp(ROOT, console)
+
+
+async def _to_overview(_: web.Request) -> web.Response:
+    return redirect(ROOT)
+
+
+async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+@web.middleware
+async def _behind_sign_in(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """A route is closed unless it is named as public."""
+    if request.match_info.route.name in _PUBLIC or session.is_open(request):
+        return await handler(request)
+    comes_back = request.method == "GET" and request.raw_path != ROOT
+    return redirect(url("sign-in", next=comes_back and request.raw_path))
+
+
+@web.middleware
+async def _as_pages(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except BadRequestError as error:
+        return render(request, "trouble", status=400, trouble="bad_request", detail=str(error))
+    except TryAgainError as error:
+        response = render(request, "trouble", status=503, trouble="recovering", detail=str(error))
+        response.headers.update({"Retry-After": "5", "Refresh": "5"})
+        return response
+    except web.HTTPError as error:
+        return render(request, "trouble", status=error.status, trouble="no_page", detail=None)
+    except ConnectionError:
+        raise
+    except Exception as error:
+        _log.warn("A page of the console failed: please report it", error=error)
+        return render(request, "trouble", status=500, trouble="failed", detail=None)

@@ -1,0 +1,58 @@
+"""The two languages' texts, and which of them a reader gets."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+
+from streams.web.console.addresses import ROOT, redirect
+
+routes = web.RouteTableDef()
+_COOKIE = "fiscalstream_language"
+_YEAR = 365 * 24 * 3600
+
+
+class Texts:
+    """Called with a dotted name such as `nav.month`. What it returns is plain text, which a template escapes."""
+
+    def __init__(self, code: str) -> None:
+        source = Path(__file__).with_name("texts") / f"{code}.toml"
+        self.code, self.all = code, dict(_flattened(tomllib.loads(source.read_text("utf-8"))))
+
+    def __call__(self, name: str, /, **values: object) -> str:
+        return self.all[name].format(**values)
+
+    def count(self, name: str, n: int) -> str:
+        return self(f"{name}.{'one' if n == 1 else 'other'}", n=self.number(n))
+
+    def number(self, n: int) -> str:
+        return f"{n:,}".replace(",", self("format.thousands"))
+
+    def of(self, group: str, code: str, part: str = "name") -> str:
+        """A code that the vendor or a later release added has no text: it is its own name."""
+        return self.all.get(f"{group}.{code}.{part}", code if part == "name" else "")
+
+
+def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in table.items():
+        yield from _flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+
+
+LANGUAGES = {code: Texts(code) for code in ("en", "pt")}
+
+
+def language_of(request: web.Request) -> str:
+    """The reader's choice, or else the first that the browser lists, or else English."""
+    listed = re.findall(r"(?:^|,)\s*([a-z]+)", request.headers.get("Accept-Language", "").lower())
+    return next((code for code in (request.cookies.get(_COOKIE), *listed) if code in LANGUAGES), "en")
+
+
+@routes.get("/language", name="language")
+async def switch(request: web.Request) -> web.Response:
+    response = redirect(request.query.get("next", ROOT))
+    if (code := request.query.get("to")) in LANGUAGES:
+        response.set_cookie(_COOKIE, code, max_age=_YEAR, path=ROOT, httponly=True, samesite="Lax")
+    return response
