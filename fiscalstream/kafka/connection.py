@@ -26,20 +26,6 @@ _HANG_UPS = (errors.KafkaConnectionError, ConnectionResetError, BrokenPipeError,
 _PROTOCOL = PREFIX + "KAFKA_SECURITY_PROTOCOL"
 _HANGS_UP = f"takes the connection and hangs up: if that lasts, check the port and {_PROTOCOL}"
 _SILENT = f"does not answer: start it, or check {PREFIX}KAFKA_BOOTSTRAP"
-_send = AIOKafkaConnection.send
-
-
-def _send_creating_no_topic(self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-    """aiokafka has the broker create any topic that it asks about, and has no option against it.
-
-    A deleted topic would come back empty, with a week's retention. Others' clients are left as they are.
-    """
-    if type(request) is MetadataRequest and self._client_id == _CLIENT_ID:
-        request._allow_auto_topic_creation = False
-    return _send(self, request, *args, **kwargs)
-
-
-AIOKafkaConnection.send = _send_creating_no_topic
 
 
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]

@@ -384,6 +384,20 @@ async def test_an_impossible_subscription_is_refused_before_kafka_is_asked(group
         await take(fiscalstream.subscribe(group, start=start, settings=settings), 1)
 
 
+def test_importing_the_client_changes_nothing_in_aiokafka():
+    program = """
+import sys, aiokafka, aiokafka.admin
+def contents():
+    owners = [module for name, module in sys.modules.items() if name.startswith("aiokafka")]
+    owners += [one for module in owners for one in vars(module).values() if isinstance(one, type)]
+    return {(owner, name): value for owner in owners for name, value in vars(owner).items() if callable(value)}
+before = contents()
+from fiscalstream import *
+after = contents()
+assert not [name for name in before if after[name] is not before[name]]"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=90)
+
+
 def test_the_package_loads_its_client_on_first_use_and_never_faust():
     program = """
 import sys, fiscalstream

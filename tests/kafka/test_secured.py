@@ -318,7 +318,7 @@ async def test_a_user_that_may_not_create_topics_is_sent_to_the_administrator_an
 )
 async def test_no_client_of_ours_brings_a_deleted_topic_back(stack, kind, comes_back):
     administrator, topic = Administrator(stack), stack.topics.deliveries
-    options = client_options(stack.settings) | ({"client_id": "another"} if comes_back else {})
+    options = client_options(stack.settings)
     await administrator.create((topic, 2, 1, {}))
     async with kind(**options) as one:
         client = one.client if isinstance(one, AIOKafkaProducer) else one._client
