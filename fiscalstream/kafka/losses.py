@@ -46,7 +46,7 @@ class Loss(NamedTuple):
 class Losses:
     """What the topics have lost and what has been accepted. The default is an installation that lost nothing."""
 
-    starts: Mapping[TopicPartition, int] = field(default_factory=dict)  # each partition's first offset
+    starts: Mapping[tuple[str, int], int] = field(default_factory=dict)  # each partition's first offset
     topic_ids: Mapping[str, str] = field(default_factory=dict)
     accepted: tuple[Loss, ...] = ()
     replacements: tuple[str, ...] = ()  # the ids of the accepted new deliveries topics
