@@ -89,7 +89,9 @@ class Settings(BaseSettings):
     """3, or the number of brokers if fewer. From 3 on, two replicas must be in sync."""
     compression: Compression = "gzip"
     """Of what is written to the public topics: `gzip`, `none`, or `zstd`, which not every Kafka client can read."""
-    session_timeout: float = Field(20, ge=6, le=300)
+    standby_replicas: int = Field(1, ge=0)
+    """Other workers that keep a copy of each partition, ready to take it over."""
+    session_timeout: float = Field(10, ge=6, le=300)
     """Seconds before a silent worker's partitions move."""
     stall_timeout: float = Field(300, ge=5)
     """Seconds without progress on a backlog before a worker fails `/healthz` and exits."""
