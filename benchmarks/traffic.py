@@ -9,7 +9,7 @@ from random import Random
 from fiscalstream import simulator, subjects
 from fiscalstream.delivery import Delivery
 from fiscalstream.simulator import Day, Outcome, Webhook
-from fiscalstream.simulator.paper import Paper
+from fiscalstream.simulator.fake_document import FakeDocument
 from fiscalstream.tffiscal import signature
 from fiscalstream.times import from_millis
 from tests.support.stack import SECRET
@@ -37,12 +37,12 @@ class Traffic:
 
     def one_document(self, events: int) -> tuple[str, list[Webhook]]:
         """A CT-e that is rejected over and over, each time for another reason."""
-        paper = Paper("cte", "7009", "11222333000181", self._first, DECEMBER, count(1), count(1), Random(1))
-        subject = subjects.join(APP, paper.kind, paper.company_id, paper.id)
+        document = FakeDocument("cte", "7009", "11222333000181", self._first, DECEMBER, count(1), count(1), Random(1))
+        subject = subjects.join(APP, document.kind, document.company_id, document.id)
         self._first += 1
         self.outcomes[subject] = Outcome("rejected", "hold")
         self.deliveries += events
-        return subject, [paper.result("rejected", reason=f"656 - Tentativa {n:06}") for n in range(events)]
+        return subject, [document.result("rejected", reason=f"656 - Tentativa {n:06}") for n in range(events)]
 
 
 def as_received(webhooks: Iterable[Webhook]) -> Iterator[Delivery]:

@@ -45,9 +45,9 @@ async def measure(bench: Bench, *, with_queries: bool, with_export: bool) -> dic
             day = rig.traffic.day(day_size, NOVEMBER if n <= _DAYS // 2 else DECEMBER)
             await rig.publisher.publish(as_received(day.webhooks))
             known += (
-                Known(story.subject, story.access_key, story.outcome.status)
-                for story in day.stories
-                if story.outcome and story.outcome.status != "rejected" and story.subject.count("/") == 3
+                Known(case.subject, case.access_key, case.outcome.status)
+                for case in day.cases
+                if case.outcome and case.outcome.status != "rejected" and case.subject.count("/") == 3
             )
             if n == _DAYS // 2:
                 month = {one.access_key: one.status for one in known}

@@ -34,9 +34,7 @@ async def measure(bench: Bench) -> Figures:
         for run in range(bench.runs):
             for contender, rig, service, days, small_job in entrants:
                 cost = await rig.work_off(service, days[run].webhooks, small_job)
-                figures.add(
-                    contender.name, **cost, documents=len(days[run].stories), deliveries=len(days[run].webhooks)
-                )
+                figures.add(contender.name, **cost, documents=len(days[run].cases), deliveries=len(days[run].webhooks))
         for contender, _, service, _, _ in entrants:
             figures.add(contender.name, peak_mib=meters.peak_mib(service))
         figures.add("disk", **ours.stop())

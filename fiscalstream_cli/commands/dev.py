@@ -29,7 +29,7 @@ def dev(
     worker_port: Annotated[int | None, _port("the query API and the console", Ports().worker)] = None,
 ) -> None:
     """Run Kafka, an ingress and a worker on loopback. Commands in the same directory find them by themselves."""
-    from fiscalstream_cli.local.together import run
+    from fiscalstream_cli.local.supervisor import run
 
     if once and not demo:
         raise BadRequestError("--once exits when the demo is over: add --demo")

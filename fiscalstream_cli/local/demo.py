@@ -14,7 +14,7 @@ from fiscalstream.errors import NeedsOperatorError, TryAgainError
 from fiscalstream.kafka.connection import KAFKA_TROUBLE, reading
 from fiscalstream.kafka.installation import prepare
 from fiscalstream.settings import Settings
-from fiscalstream.simulator import Outcome, Story, Webhook
+from fiscalstream.simulator import Case, Outcome, Webhook
 from fiscalstream_cli.local import demo_day, demo_report
 from fiscalstream_cli.local.configuration import write_private
 
@@ -37,7 +37,7 @@ async def play(settings: Settings, directory: Path) -> str:
             subscriber.cancel()
             playing.cancel()
             await asyncio.wait([subscriber, playing])
-    return day.lessons[-1].story.subject
+    return day.lessons[-1].case.subject
 
 
 def _count_a_day(file: Path) -> int:
@@ -51,7 +51,7 @@ class _Demo:
     def __init__(self, settings: Settings, client: Client, day: demo_day.DemoDay) -> None:
         self._settings, self._client, self._day = settings, client, day
         self._app = min(settings.apps)
-        self._event_ids = {webhook.event_id for story in day.stories for webhook in story.webhooks}
+        self._event_ids = {webhook.event_id for case in day.cases for webhook in case.webhooks}
         self._changes: list[Change] = []
         self._documents: dict[str, Document] = {}
         self._on_change: Callable[[Change], None] = lambda _: None
@@ -69,17 +69,17 @@ class _Demo:
     async def play(self) -> None:
         day = self._day
         taught = [webhook for lesson in day.lessons for webhook in lesson.webhooks]
-        await self._send(taught, [lesson.story for lesson in day.lessons], at_once=1)
+        await self._send(taught, [lesson.case for lesson in day.lessons], at_once=1)
         demo_report.lessons(day.lessons, self._changes)
         self._on_change = ticker = demo_report.Ticker(len(day.webhooks))
-        await self._send(day.webhooks, day.stories, at_once=4)
+        await self._send(day.webhooks, day.cases, at_once=4)
         ticker.finish()
-        documents = [self._documents[story.subject] for story in day.stories]
+        documents = [self._documents[case.subject] for case in day.cases]
         demo_report.totals([*taught, *day.webhooks], documents)
         await demo_report.to_do(self._client, self._app, day, documents)
 
-    async def _send(self, webhooks: Sequence[Webhook], stories: Sequence[Story], at_once: int) -> None:
-        """Returns once all is processed, and the stories have ended as they should."""
+    async def _send(self, webhooks: Sequence[Webhook], cases: Sequence[Case], at_once: int) -> None:
+        """Returns once all is processed, and the cases have ended as they should."""
         app, url = self._settings.apps[self._app], f"{self._settings.ingress_url}/webhooks/{self._app}"
         token = app.token.get_secret_value() if app.token else None
         answers = await simulator.play(webhooks, url, app.secret.get_secret_value(), token=token, at_once=at_once)
@@ -87,23 +87,23 @@ class _Demo:
             raise NeedsOperatorError(f"the ingress answered the demo with {refused[0]}: see its last lines above")
         await self._until_idle()
         deadline = time.monotonic() + _GRACE_SECONDS
-        while faults := [fault for story in stories if (fault := await self._fault(story))]:
+        while faults := [fault for case in cases if (fault := await self._fault(case))]:
             if time.monotonic() > deadline:
                 raise NeedsOperatorError(
-                    f"{len(faults)} of {len(stories)} documents did not end as they should ({faults[0]}): "
+                    f"{len(faults)} of {len(cases)} documents did not end as they should ({faults[0]}): "
                     "please report it"
                 )
             await asyncio.sleep(0.5)
             await self._until_idle()
 
-    async def _fault(self, story: Story) -> str | None:
-        read = self._documents.get(story.subject)
+    async def _fault(self, case: Case) -> str | None:
+        read = self._documents.get(case.subject)
         if read is None:
-            return f"{story.subject} was never published"
-        if (outcome := Outcome(read.status, read.clearance, tuple(read.flags))) != story.outcome:
-            return f"{story.subject} is {outcome} and should be {story.outcome}"
-        if await self._client.document(story.subject) != read:
-            return f"the query API and the status topic differ on {story.subject}"
+            return f"{case.subject} was never published"
+        if (outcome := Outcome(read.status, read.clearance, tuple(read.flags))) != case.outcome:
+            return f"{case.subject} is {outcome} and should be {case.outcome}"
+        if await self._client.document(case.subject) != read:
+            return f"the query API and the status topic differ on {case.subject}"
         return None
 
     async def _until_idle(self) -> None:

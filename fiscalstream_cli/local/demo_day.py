@@ -4,12 +4,12 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from fiscalstream import simulator
-from fiscalstream.simulator import Story, Webhook
+from fiscalstream.simulator import Case, Webhook
 
 _DOCUMENTS = 120
 _UNSENT = 3
 _AGO = timedelta(hours=11)  # issuing takes ten hours, and a cancellation may follow in another
-# A title, the story that shows it, and which of the story's webhooks to send in turn.
+# A title, the case that shows it, and which of the case's webhooks to send in turn.
 _LESSONS = (
     ("A duplicate is dropped", "nfce canceled", (0, 0, 1)),
     ("A late event does not undo a newer one", "nfce offline then authorized", (1, 0)),
@@ -19,30 +19,30 @@ _LESSONS = (
 
 class Lesson(NamedTuple):
     title: str
-    story: Story
+    case: Case
     webhooks: list[Webhook]
 
 
 class DemoDay(NamedTuple):
     lessons: list[Lesson]
     webhooks: list[Webhook]  # the rest, in the order of arrival
-    stories: list[Story]  # all that are sent and end as a document
-    unsent: list[Story]  # their numbers are missing from the books
+    cases: list[Case]  # all that are sent and end as a document
+    unsent: list[Case]  # their numbers are missing from the books
     unreadable: Webhook
 
 
 def plan(app: str, days_played: int) -> DemoDay:
     """Days with different `days_played` share no id, number or key."""
     first = 1 + 2 * _DOCUMENTS * days_played
-    told = list(simulator.stories(_DOCUMENTS, app=app, start=datetime.now(UTC) - _AGO, first=first))
+    played = list(simulator.cases(_DOCUMENTS, app=app, start=datetime.now(UTC) - _AGO, first=first))
     lessons = []
     for title, name, order in _LESSONS:
-        story = next(story for story in told if story.name == name)
-        lessons.append(Lesson(title, story, [story.webhooks[n] for n in order]))
-    sales = [story for story in told if story.name == "nfce authorized" and "/7001/" in story.subject]
+        case = next(case for case in played if case.name == name)
+        lessons.append(Lesson(title, case, [case.webhooks[n] for n in order]))
+    sales = [case for case in played if case.name == "nfce authorized" and "/7001/" in case.subject]
     unsent = sales[len(sales) // 2 :][:_UNSENT]
-    sent = [story for story in told if story not in unsent]
+    sent = [case for case in played if case not in unsent]
     whole = unsent[0].webhooks[0]
     unreadable = whole._replace(body=whole.body[:120])
-    rest = simulator.shuffled((s for s in sent if all(s is not lesson.story for lesson in lessons)), lateness=30)
-    return DemoDay(lessons, [*rest, unreadable], [story for story in sent if story.outcome], unsent, unreadable)
+    rest = simulator.shuffled((s for s in sent if all(s is not lesson.case for lesson in lessons)), lateness=30)
+    return DemoDay(lessons, [*rest, unreadable], [case for case in sent if case.outcome], unsent, unreadable)

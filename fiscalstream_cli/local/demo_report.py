@@ -60,7 +60,7 @@ def totals(sent: Sequence[Webhook], documents: Sequence[Document]) -> None:
 
 async def to_do(client: Client, app: str, day: DemoDay, documents: Sequence[Document]) -> None:
     """Raises NeedsOperatorError if what the day did amiss on purpose went unnoticed."""
-    subjects, unsent = {d.subject for d in documents}, [int(story.access_key[_NUMBER]) for story in day.unsent]
+    subjects, unsent = {d.subject for d in documents}, [int(case.access_key[_NUMBER]) for case in day.unsent]
     reasons = Counter([item.why async for item in client.attention(app=app) if item.document.subject in subjects])
     dead = [one.reason async for one in client.dead_letters(app=app) if one.event_id == day.unreadable.event_id]
     gaps = [

@@ -12,9 +12,9 @@ from fiscalstream.kafka.installation import Installation
 from fiscalstream.models import Feed
 from fiscalstream.settings import MIB, PREFIX, Settings
 from fiscalstream_cli.commands.services import configured
+from fiscalstream_cli.operating.inspection import Inspection, inspect_topics
 from fiscalstream_cli.operating.queues import deliveries
 from fiscalstream_cli.operating.scrape import Scrape, scrape
-from fiscalstream_cli.operating.survey import Survey, survey
 
 CHECKS = ("settings", "broker", "topics", "ingress", "answers", "spool", "quarantine", "worker", "lag", "last delivery")
 FAILURES = 3  # in a row, of the ten that TF Fiscal allows; deploy/alerts.yml has the same number
@@ -91,13 +91,13 @@ async def _kafka(settings: Settings) -> tuple[list[Finding], Installation | None
     if failure := await _attempt(probe(settings)):
         return [Finding("broker", "wrong", failure)], None
     broker = Finding("broker", "ok", f"{settings.kafka_bootstrap} lets us in by {settings.kafka_security_protocol}")
-    found = await _attempt(survey(settings))
+    found = await _attempt(inspect_topics(settings))
     if isinstance(found, str):
         return [broker, Finding("topics", "wrong", found)], None
     return [broker, *_topics(settings, found)], found.installation
 
 
-def _topics(settings: Settings, found: Survey) -> list[Finding]:
+def _topics(settings: Settings, found: Inspection) -> list[Finding]:
     if found.faults:
         return [Finding("topics", "wrong", fault) for fault in found.faults]
     if found.installation is None:

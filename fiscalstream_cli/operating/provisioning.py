@@ -11,7 +11,7 @@ from fiscalstream.kafka.acls import Role, grants
 from fiscalstream.kafka.installation import replicas_to_be
 from fiscalstream.kafka.topics import Topics
 from fiscalstream.settings import Settings
-from fiscalstream_cli.operating.survey import Survey, survey
+from fiscalstream_cli.operating.inspection import Inspection, inspect_topics
 from fiscalstream_cli.output import plain, print_json
 
 
@@ -33,7 +33,7 @@ async def report(settings: Settings, principals: Mapping[Role, str], group: str,
         raise BadRequestError("--group is empty, unprintable or the workers' own: name it after your system")
     found, failure = None, None
     try:
-        found = await survey(settings) if check else None
+        found = await inspect_topics(settings) if check else None
     except FiscalstreamError as error:
         failure = error
     plan = _plan(settings, principals, group, found)
@@ -47,7 +47,7 @@ async def report(settings: Settings, principals: Mapping[Role, str], group: str,
         _conclude(Topics.under(settings.topic_prefix), found)
 
 
-def _plan(settings: Settings, principals: Mapping[Role, str], group: str, found: Survey | None) -> dict[str, Any]:
+def _plan(settings: Settings, principals: Mapping[Role, str], group: str, found: Inspection | None) -> dict[str, Any]:
     topics = Topics.under(settings.topic_prefix)
     replicas = replicas_to_be(settings, found.brokers if found else 3)
     return {
@@ -92,7 +92,7 @@ def _commands(settings: Settings, plan: dict[str, Any]) -> Iterator[str]:
             yield shlex.join(["kafka-acls.sh", *server, *allow, *names])
 
 
-def _conclude(topics: Topics, found: Survey) -> None:
+def _conclude(topics: Topics, found: Inspection) -> None:
     if found.faults:
         print(*map(plain, found.faults), sep="\n", file=sys.stderr)
         raise NeedsOperatorError("these topics have lost data, or would: put right what is listed above")

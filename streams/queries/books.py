@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import orjson
 
 from fiscalstream.errors import BadRequestError
+from fiscalstream.filters import MONTH, BookFilters, IssuerFilters
 from fiscalstream.lifecycle.books import DENIED, NO_NUMBER, BookId, MonthSummary, Sighting, used_keys
 from fiscalstream.lifecycle.fields import BLANK, State
 from fiscalstream.lifecycle.keys import in_document
 from streams.queries import cursors, issuers
-from streams.queries.filters import MONTH, BookFilters, IssuerFilters
 from streams.queries.queries import Listing
 from streams.queries.router import Router
 

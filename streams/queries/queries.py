@@ -9,11 +9,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from fiscalstream.lifecycle import keys
-from fiscalstream.lifecycle.fields import State
-from fiscalstream.times import from_millis, to_millis
-from streams.queries import cursors, issuers, rejections
-from streams.queries.filters import (
+from fiscalstream.filters import (
     AttentionFilters,
     DeadLetterFilters,
     DocumentFilters,
@@ -21,6 +17,10 @@ from streams.queries.filters import (
     NoticeFilters,
     Paging,
 )
+from fiscalstream.lifecycle import keys
+from fiscalstream.lifecycle.fields import State
+from fiscalstream.times import from_millis, to_millis
+from streams.queries import cursors, issuers, rejections
 from streams.queries.router import Page, Router
 from streams.store.index import HOUR
 

@@ -76,7 +76,7 @@ class TopicMonitor:
                 elif reported:
                     log.info("The topics have no fault any more")
                 reported = faults
-                # A partition that was opened meanwhile knows better than this survey.
+                # A partition that was opened meanwhile knows better than this inspect_topics.
                 still_open = [n for n, point in self._pipeline.checkpoints.items() if opened.get(n) is point]
                 if not self._is_unchanged(losses, still_open):
                     self._membership.rejoin()

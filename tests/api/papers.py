@@ -6,7 +6,7 @@ from random import Random
 
 import orjson
 
-from fiscalstream.simulator.paper import Paper
+from fiscalstream.simulator.fake_document import FakeDocument
 
 _serials, _event_ids, _chance = count(500_000), count(1960000000000000), Random(5)
 
@@ -14,7 +14,7 @@ _serials, _event_ids, _chance = count(500_000), count(1960000000000000), Random(
 def paper(kind, tax_id, number=1, issued="2025-03-10T15:00:00Z", company="9001"):
     issued = datetime.fromisoformat(issued) if isinstance(issued, str) else issued
     issued = issued.astimezone(UTC).replace(microsecond=0)
-    return Paper(kind, company, tax_id, next(_serials), issued, count(number), _event_ids, _chance)
+    return FakeDocument(kind, company, tax_id, next(_serials), issued, count(number), _event_ids, _chance)
 
 
 def subject_of(one):

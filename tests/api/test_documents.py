@@ -6,9 +6,9 @@ import pytest
 from yarl import URL
 
 from fiscalstream import subjects
+from fiscalstream.filters import DocumentFilters
 from fiscalstream.models import FLAGS
 from streams.queries import cursors
-from streams.queries.filters import DocumentFilters
 from tests.api.papers import paper, subject_of
 from tests.support.stack import AUTH
 

@@ -32,7 +32,7 @@ async def test_while_a_worker_is_gone_an_answer_is_whole_or_a_503_and_a_cursor_o
                 pytest.fail(f"{path} was told to retry at once")
             return None
 
-    look_ups = [f"documents/{story.subject}" for story in cluster.day.stories if story.outcome][:24]
+    look_ups = [f"documents/{story.subject}" for story in cluster.day.cases if story.outcome][:24]
     before = {path: await ask(path) for path in LISTS + look_ups}
     assert all(before.values())
     pages = {}

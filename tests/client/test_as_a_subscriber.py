@@ -51,7 +51,7 @@ async def client(day, monkeypatch):
 
 
 def story(name):
-    return next(story for story in DAY.stories if story.name == name)
+    return next(story for story in DAY.cases if story.name == name)
 
 
 @contextmanager

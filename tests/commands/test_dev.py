@@ -144,7 +144,7 @@ async def test_once_passes_on_kept_data_whatever_kafka_the_env_file_names(home, 
 async def test_once_fails_if_a_document_ends_otherwise(home):
     patch = (
         "import sys, fiscalstream_cli.local.demo as demo; demo._GRACE_SECONDS = 0\n"
-        "sys.modules['fiscalstream.simulator.stories'].CANCELED = demo.Outcome('authorized', 'release')"
+        "sys.modules['fiscalstream.simulator.scenarios'].CANCELED = demo.Outcome('authorized', 'release')"
     )
     with Terminal(home, "dev", "--demo", "--once", patch=patch) as dev:
         assert await dev.exit_status() == 1
@@ -179,7 +179,7 @@ async def test_kill_9_leaves_no_process(home):
 
 def test_each_day_of_the_demo_is_new():
     first, second = (
-        {name for s in demo_day.plan("shop", n).stories for name in (s.subject, s.access_key)} for n in (0, 1)
+        {name for s in demo_day.plan("shop", n).cases for name in (s.subject, s.access_key)} for n in (0, 1)
     )
     assert len(first) > 200
     assert not first & second

@@ -112,7 +112,7 @@ async def test_an_imported_day_ends_as_its_stories_say_and_a_second_import_chang
     assert "company's own documents" in ran.stdout
     await running.settle()
     assert outcomes_of(await running.documents()) == day.outcomes
-    history = await running.listing(f"/v1/history/{day.stories[0].subject}")
+    history = await running.listing(f"/v1/history/{day.cases[0].subject}")
     assert [(entry["event_type"], entry["origin"]) for entry in history] == [("nfce.authorized", "import")]
 
     async def everything():
@@ -124,7 +124,7 @@ async def test_an_imported_day_ends_as_its_stories_say_and_a_second_import_chang
     assert (ran.returncode, orjson.loads(ran.stdout)["good_lines"]) == (0, len(bodies))
     await running.settle()
     assert await everything() == before
-    assert await running.listing(f"/v1/history/{day.stories[0].subject}") == history
+    assert await running.listing(f"/v1/history/{day.cases[0].subject}") == history
     assert await running.read(running.topics.dead_letters) == []
 
 

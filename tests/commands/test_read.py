@@ -11,7 +11,7 @@ from tests.support.processes import COMMAND, environment
 from tests.support.stack import Stack, eventually
 
 DAY = simulator.day(80, seed=5)
-CANCELED = next(story for story in DAY.stories if story.name == "nfe canceled")
+CANCELED = next(story for story in DAY.cases if story.name == "nfe canceled")
 HOSTILE = "[red]a/b/\x1b[2J"
 
 
@@ -50,7 +50,7 @@ async def test_get_finds_a_document_and_its_history_by_any_name(day, name):
 
 
 async def test_get_leads_with_how_a_replaced_key_stands(day):
-    reissued = day.published[next(s for s in DAY.stories if s.name == "nfce canceled and issued again").subject]
+    reissued = day.published[next(s for s in DAY.cases if s.name == "nfce canceled and issued again").subject]
     (old,) = reissued["other_keys"]
     for name in (old["access_key"], old["number"].zfill(9)):
         found = [one for one in await values(day, "get", name) if one["document"] == reissued]

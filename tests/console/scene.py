@@ -11,7 +11,7 @@ import pytest
 from playwright.async_api import async_playwright
 
 from fiscalstream import simulator
-from fiscalstream.simulator.paper import Paper
+from fiscalstream.simulator.fake_document import FakeDocument
 from tests.support.stack import API_TOKEN
 
 START = (datetime.now(UTC) - timedelta(hours=10)).replace(microsecond=0)
@@ -22,13 +22,13 @@ _event_ids = count(1)
 
 
 def story(name):
-    return next(told for told in DAY.stories if told.name == name)
+    return next(told for told in DAY.cases if told.name == name)
 
 
 def paper(kind, number):
     """Of an issuer and a month of its own: March 2025."""
     issued = datetime(2025, 3, 14, 15, 30, tzinfo=UTC)
-    return Paper(kind, "8001", "45723174000110", number, issued, count(number), _event_ids, Random(number))
+    return FakeDocument(kind, "8001", "45723174000110", number, issued, count(number), _event_ids, Random(number))
 
 
 def subject_of(of):

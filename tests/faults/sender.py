@@ -40,7 +40,7 @@ class Sender:
                 await asyncio.sleep(1 / RATE)
 
     def _stories(self):
-        for story in simulator.stories(_MOST_STORIES, seed=self._seed):
+        for story in simulator.cases(_MOST_STORIES, seed=self._seed):
             if not self.has_more:
                 return
             if story.outcome:

@@ -5,10 +5,10 @@ from itertools import permutations
 import pytest
 
 from fiscalstream import limits
+from fiscalstream.filters import DeadLetterFilters
 from fiscalstream.kafka import records
 from fiscalstream.kafka.records import Hop, HopKind
 from fiscalstream.lifecycle import facts
-from streams.queries.filters import DeadLetterFilters
 from tests.support.build import cancellation, delivery, envelope, key, result, verdict
 from tests.support.table import TOPICS, Table
 

@@ -1,6 +1,6 @@
 import pytest
 
-from streams.queries.filters import AttentionFilters
+from fiscalstream.filters import AttentionFilters
 from tests.support.build import at, cancellation, key, result, verdict
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from fiscalstream import tax_ids
 from fiscalstream.errors import BadRequestError
+from fiscalstream.filters import AttentionFilters, BookFilters, DocumentFilters, IssuerFilters
 from streams.queries import books, router
-from streams.queries.filters import AttentionFilters, BookFilters, DocumentFilters, IssuerFilters
 from tests.support.build import ISSUER, at, key, result, verdict
 from tests.support.table import Table
 

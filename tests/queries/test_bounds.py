@@ -4,8 +4,8 @@ import sqlite3
 
 import pytest
 
+from fiscalstream.filters import DocumentFilters
 from streams.queries import local_queries
-from streams.queries.filters import DocumentFilters
 from streams.queries.views import documents
 from tests.support.build import result
 

@@ -4,7 +4,7 @@ from itertools import permutations
 
 import pytest
 
-from streams.queries.filters import DocumentFilters
+from fiscalstream.filters import DocumentFilters
 from tests.support.build import at, cancellation, key, result, verdict
 from tests.support.table import Table
 

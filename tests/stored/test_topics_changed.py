@@ -11,7 +11,7 @@ from fiscalstream.client.replay import body_of
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka.connection import reading
 from fiscalstream.models import DeadLetter
-from fiscalstream_cli.operating.survey import survey
+from fiscalstream_cli.operating.inspection import inspect_topics
 from tests.kafka.tools import Administrator, cli
 from tests.support import brokers
 from tests.support.build import delivery, result
@@ -128,7 +128,7 @@ async def test_faults_that_arise_under_a_running_worker_are_reported_until_fixed
     await brokers.configure(stack, topics.notices, retention_ms=10**12)
     await brokers.expire(stack, topics.status, 3)
     await has_faults(stack, worker, 2)
-    faults = (await survey(stack.settings)).faults
+    faults = (await inspect_topics(stack.settings)).faults
     assert [fault.partition(",")[0] for fault in faults] == [
         f"{topics.notices} has retention.ms={10**12}",
         f"partition 0 of {topics.status} lacks offsets 0 to 2",
@@ -137,10 +137,10 @@ async def test_faults_that_arise_under_a_running_worker_are_reported_until_fixed
 
     await brokers.configure(stack, topics.notices)
     assert (await cli(stack.variables, "accept-loss", stdin="n\n")).status == 1
-    assert (await survey(stack.settings)).faults == faults[1:]
+    assert (await inspect_topics(stack.settings)).faults == faults[1:]
     assert (await cli(stack.variables, "accept-loss", stdin="y\n")).status == 0
     await has_faults(stack, worker, 0)
-    assert (await survey(stack.settings)).faults == []
+    assert (await inspect_topics(stack.settings)).faults == []
 
     await brokers.expire(stack, topics.status, 4)
     await brokers.expire(stack, topics.rows, 1)

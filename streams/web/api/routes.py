@@ -6,9 +6,9 @@ import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from fiscalstream import subjects
+from fiscalstream import filters, subjects
 from fiscalstream.errors import BadRequestError
-from streams.queries import books, filters
+from streams.queries import books
 from streams.queries.queries import Queries
 from streams.queries.router import PEER_PATH
 from streams.web.api import contracts

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from aiohttp import web
 
-from streams.queries.filters import Filters
+from fiscalstream.filters import Filters
 
 ROOT = "/console/"
 PAGE_SIZE = 50

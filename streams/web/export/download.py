@@ -9,11 +9,11 @@ from typing import Literal
 from aiohttp import HttpVersion11, web
 
 from fiscalstream.errors import TryAgainError
+from fiscalstream.filters import IssuerFilters
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.logs import RateLimitedLog
 from fiscalstream.settings import MIB
 from streams.queries import books
-from streams.queries.filters import IssuerFilters
 from streams.web.api.context import WORKER
 from streams.web.export import as_csv, as_xlsx
 from streams.web.export.cells import cells

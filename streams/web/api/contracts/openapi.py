@@ -3,9 +3,8 @@
 import re
 from typing import NamedTuple
 
-from fiscalstream import models
+from fiscalstream import filters, models
 from fiscalstream.tffiscal.catalogue import KINDS
-from streams.queries import filters
 from streams.web.api.contracts.schemas import VERSION, Json, Untitled, components, reference
 from streams.web.export import as_csv, as_xlsx
 

@@ -4,8 +4,8 @@ from aiohttp import web
 from pydantic import Field
 
 from fiscalstream import subjects
+from fiscalstream.filters import AccessKey, NoticeFilters, Paging
 from fiscalstream.models import Document, HistoryEntry, KeyStatus, Notice
-from streams.queries.filters import AccessKey, NoticeFilters, Paging
 from streams.queries.queries import Queries
 from streams.web.api.context import WORKER
 from streams.web.console.addresses import asked

@@ -2,8 +2,8 @@
 
 from aiohttp import web
 
+from fiscalstream.filters import AttentionFilters, DeadLetterFilters, NoticeFilters
 from fiscalstream.models import AttentionItem, DeadLetter, Notice
-from streams.queries.filters import AttentionFilters, DeadLetterFilters, NoticeFilters
 from streams.web.api.context import WORKER
 from streams.web.console.addresses import asked
 from streams.web.console.formats import with_exact_payload

@@ -6,10 +6,10 @@ from datetime import datetime
 
 from aiohttp import web
 
+from fiscalstream.filters import MONTH, BookFilters, IssuerFilters
 from fiscalstream.models import Book
 from fiscalstream.times import SAO_PAULO
 from streams.queries import books
-from streams.queries.filters import MONTH, BookFilters, IssuerFilters
 from streams.web.api.context import WORKER
 from streams.web.console.addresses import asked
 from streams.web.console.rendering import render

@@ -7,10 +7,10 @@ from aiohttp import web
 
 from fiscalstream import limits
 from fiscalstream.errors import BadRequestError
+from fiscalstream.filters import DocumentFilters
 from fiscalstream.lifecycle.keys import numbered
 from fiscalstream.models import Document, KeyStatus
 from fiscalstream.tffiscal.access_key import from_pasted
-from streams.queries.filters import DocumentFilters
 from streams.queries.queries import Listing, Queries
 from streams.web.api.context import WORKER
 from streams.web.console.addresses import asked, redirect, url

@@ -19,7 +19,7 @@ _FILES = "https://files.example/openapi/files"
 
 
 @dataclass
-class Paper:
+class FakeDocument:
     """`renumber` moves it on to a new number and key, as sending the same id again does."""
 
     kind: str

@@ -37,10 +37,10 @@ def run(directory: Path, ports: Ports, *, with_demo: bool, once: bool) -> None:
         logs.configure(configuration.settings.log_level)
         start = kafka.command(directory / "kafka", kafka.properties(ports.kafka, directory / "kafka"))
         _say(f"Starting Kafka, the ingress and a worker. Their data is kept in {directory}")
-        uvloop.run(_Run(configuration, directory.resolve(), ports).serve(start, with_demo=with_demo, once=once))
+        uvloop.run(_Supervisor(configuration, directory.resolve(), ports).serve(start, with_demo=with_demo, once=once))
 
 
-class _Run:
+class _Supervisor:
     """Children have sessions of their own, so that Ctrl-C reaches only us and Kafka is stopped last."""
 
     def __init__(self, configuration: Configuration, directory: Path, ports: Ports) -> None:

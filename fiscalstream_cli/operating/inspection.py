@@ -18,7 +18,7 @@ from fiscalstream.kafka.topics import Existing, Topics
 from fiscalstream.settings import Settings
 
 
-class Survey(NamedTuple):
+class Inspection(NamedTuple):
     brokers: int
     existing: dict[str, Existing]
     installation: Installation | None
@@ -26,7 +26,7 @@ class Survey(NamedTuple):
     faults: list[str]  # each with its fix; a topic that an installation has yet to create is none
 
 
-async def survey(settings: Settings) -> Survey:
+async def inspect_topics(settings: Settings) -> Inspection:
     """Raises TryAgainError or NeedsOperatorError where Kafka cannot be asked."""
     topics, installation, faults = Topics.under(settings.topic_prefix), None, []
     losses = Losses()
@@ -45,4 +45,4 @@ async def survey(settings: Settings) -> Survey:
     partitions = installation.partitions if installation else partitions_to_be(settings, existing)
     for name in topics if installation else existing:
         faults += faults_of(topics, name, existing, partitions)
-    return Survey(brokers, existing, installation, partitions, [*faults, *losses.faults(topics)])
+    return Inspection(brokers, existing, installation, partitions, [*faults, *losses.faults(topics)])
