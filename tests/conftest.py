@@ -1,21 +1,38 @@
-import asyncio
 import os
+import shutil
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from fiscalstream.errors import TryAgainError
-from fiscalstream.kafka.connection import probe
-from fiscalstream.settings import Settings
-from tests.support.processes import Service, environment
-from tests.support.stack import Stack, eventually
+from tests.support import local_kafka, markers
+from tests.support.processes import launcher
+from tests.support.stack import Stack
 from tests.support.table import Table
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+os.environ.setdefault("JDK_JAVA_OPTIONS", local_kafka.java_options())
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(markers)
+    is_parallel = config.getoption("numprocesses", None) and not hasattr(config, "workerinput")
+    if is_parallel and "not broker" not in config.getoption("markexpr"):
+        _launch_shared_broker(config)  # parallel workers inherit its address, and collect while it starts
+
+
+def _launch_shared_broker(config):
+    if not os.environ.get("TEST_KAFKA"):
+        directory = Path(tempfile.mkdtemp(prefix="fiscalstream-kafka-"))
+        config.add_cleanup(lambda: shutil.rmtree(directory, ignore_errors=True))
+        broker = local_kafka.launch(directory)
+        config.add_cleanup(broker.stop)
+        os.environ.update(TEST_KAFKA=broker.bootstrap, TEST_KAFKA_LOG=str(broker.log_file))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -28,32 +45,26 @@ def _no_settings_of_the_developer(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _forked_commands():
+    with launcher.forking():
+        yield
+
+
 @pytest.fixture(scope="session")
-def kafka(tmp_path_factory):
+async def kafka(pytestconfig):
     """The address of a real broker that all tests share. A test that harms a broker starts its own.
 
     TEST_KAFKA names one that is already running, which saves its start.
     """
-    if running := os.environ.get("TEST_KAFKA"):
-        yield running
-        return
-    broker = Service("kafka", tmp_path_factory.mktemp("kafka") / "data", environment())
-    bootstrap = f"127.0.0.1:{broker.port}"
+    _launch_shared_broker(pytestconfig)
+    await local_kafka.wait_for(os.environ["TEST_KAFKA"], os.environ.get("TEST_KAFKA_LOG"))
+    return os.environ["TEST_KAFKA"]
 
-    async def answers():
-        if not broker.alive:
-            raise RuntimeError(broker.log)
-        try:
-            await probe(Settings(kafka_bootstrap=bootstrap))
-        except TryAgainError:
-            return False
-        return True
 
-    try:
-        asyncio.run(eventually(answers, timeout=400))
-        yield bootstrap
-    finally:
-        broker.stop()
+@pytest.fixture(scope="session")
+def java():
+    """Asked for by a test that starts a broker of its own, which marks it as `broker`."""
 
 
 @pytest.fixture

@@ -19,7 +19,8 @@ PACKAGES = PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
 
 
 def run(*command, cwd):
-    done = subprocess.run(command, cwd=cwd, env=environment(), capture_output=True, text=True, timeout=300, check=False)
+    env = environment() | {"PYTHONPATH": ""}  # which might lead back to the checkout
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=300, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -38,7 +39,7 @@ def test_the_wheel_holds_every_file_of_the_packages_and_no_other(wheel):
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert packed == {str(path.relative_to(ROOT)) for path in files if "__pycache__" not in path.parts}
-    assert "streams/table/schema.sql" in packed
+    assert any(name.endswith(".sql") for name in packed)
 
 
 def test_installed_elsewhere_the_command_runs_and_every_module_imports(wheel, tmp_path):

@@ -89,11 +89,11 @@ async def test_a_pasted_key_opens_its_document_by_keyboard_and_the_timeline_tell
     await expect(page.locator("#timeline pre:visible")).to_contain_text('"nfeStatus": "Cancelada"')
 
 
-async def test_a_cancellation_that_came_first_is_shown_as_applied_with_the_authorization(page):
+async def test_a_cancellation_that_came_first_is_shown_as_applied_with_the_result(page):
     await page.goto(url("document", subject=f"shop/nfe/{TAKEN_OVER.key}"))
     await page.get_by_role("link", name="Open the document that took it over").click()
     await expect(page.locator("#timeline .tags")).to_have_text(
-        ["Applied with the authorization", "Came late Version 1", "Version 2", "Changed nothing"]
+        ["Applied with the result", "Came late Version 1", "Version 2", "Changed nothing"]
     )
 
 

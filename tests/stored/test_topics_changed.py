@@ -19,21 +19,21 @@ from tests.support.stack import eventually
 
 DELIVERIES = [result(1, "Autorizada", "dce", f"D{n}") for n in range(5)]
 OTHERS = [result(1, "Negada", "cte", f"T{n}") for n in range(9)]
-WATCHFUL = "from streams import monitor; monitor._EVERY_SECONDS = 0.5"
+FREQUENT_CHECKS = "from streams.runtime import topic_monitor as m; assert m._EVERY_SECONDS; m._EVERY_SECONDS = 0.5"
 
 
 @pytest.fixture
 async def stopped(stack):
     stack.variables["PARTITIONS"] = 1
     await brokers.publish(stack, *DELIVERIES)
-    worker = stack.launch("worker", WATCHFUL)
+    worker = stack.launch("worker")
     await stack.ready(worker)
     await stack.settle()
     assert worker.stop(signal.SIGTERM) == 0
     return worker
 
 
-async def last_words(worker):
+async def exit_message(worker):
     worker.start()
     await eventually(lambda: not worker.alive)
     assert worker.process.returncode == 1
@@ -45,9 +45,9 @@ async def reset_offsets(stack):
 
     async def is_reset():  # Kafka refuses while it still counts a worker that exited as a member
         async with reading(stack.settings, group_id=stack.variables["TOPIC_PREFIX"]) as consumer:
-            consumer.assign([place := TopicPartition(stack.topics.deliveries, 0)])
+            consumer.assign([partition := TopicPartition(stack.topics.deliveries, 0)])
             try:
-                await consumer.commit(await consumer.beginning_offsets([place]))
+                await consumer.commit(await consumer.beginning_offsets([partition]))
             except CommitFailedError:
                 return False
         return True
@@ -65,9 +65,9 @@ async def has_faults(stack, worker, count):
 
 async def test_a_recreated_deliveries_topic_stops_the_worker_empty_or_refilled_until_that_is_accepted(stack, stopped):
     await brokers.recreate(stack, stack.topics.deliveries)
-    assert f"{stack.topics.deliveries} ends at offset 0 but had reached 5" in await last_words(stopped)
+    assert f"{stack.topics.deliveries} ends at offset 0 but had reached 5" in await exit_message(stopped)
     await brokers.publish(stack, *OTHERS, result(2, "Cancelada", "dce", "D0"), delivery(b"unreadable"))
-    assert "now names another event" in (words := await last_words(stopped))
+    assert "now names another event" in (words := await exit_message(stopped))
     assert "accept-loss --deliveries-recreated" in words
     assert len(await stack.documents()) == 5
 
@@ -123,6 +123,7 @@ async def test_deliveries_that_expire_after_they_took_effect_cost_nothing(stack,
 
 async def test_faults_that_arise_under_a_running_worker_are_reported_until_fixed_or_accepted(stack, stopped):
     worker, topics = stopped, stack.topics
+    worker.patch = FREQUENT_CHECKS
     worker.start()
     await stack.ready(worker)
     await brokers.configure(stack, topics.notices, retention_ms=10**12)
@@ -155,7 +156,7 @@ async def test_a_recreated_topic_of_ours_stops_the_worker_until_it_is_rebuilt(st
     before, topic = await stack.documents(), getattr(stack.topics, name)
     await brokers.recreate(stack, topic)
     shutil.rmtree(stopped.directory)
-    assert f"{topic} ends at offset 0 but had reached 5" in await last_words(stopped)
+    assert f"{topic} ends at offset 0 but had reached 5" in await exit_message(stopped)
 
     await reset_offsets(stack)
     stopped.start()
@@ -167,7 +168,7 @@ async def test_a_recreated_topic_of_ours_stops_the_worker_until_it_is_rebuilt(st
 async def test_deleted_deliveries_that_were_never_processed_stop_the_worker_until_that_is_accepted(stack, stopped):
     await brokers.publish(stack, *[result(2, "Cancelada", "dce", f"D{n}") for n in range(3)])
     await brokers.expire(stack, stack.topics.deliveries, 7)
-    assert f"partition 0 of {stack.topics.deliveries} lacks offsets 5 to 6" in await last_words(stopped)
+    assert f"partition 0 of {stack.topics.deliveries} lacks offsets 5 to 6" in await exit_message(stopped)
     for wrong in ("0:5", "0:6-5", "0:5-8", "1:0-0"):
         assert (await cli(stack.variables, "accept-loss", "--yes", "--offsets", wrong)).status == 1
     assert (await cli(stack.variables, "accept-loss", "--yes")).status == 0
@@ -178,7 +179,7 @@ async def test_deleted_deliveries_that_were_never_processed_stop_the_worker_unti
 
 async def test_a_row_of_a_later_format_stops_the_worker(stack, stopped):
     await brokers.write(stack, (stack.topics.rows, 0, b"key", b"\x02 whatever comes next", []))
-    assert "not of format 1: upgrade" in await last_words(stopped)
+    assert "not of format 1: upgrade" in await exit_message(stopped)
 
 
 async def test_a_damaged_store_is_set_aside_and_restored(stack, stopped):

@@ -1,25 +1,17 @@
 """The product's commands as child processes, on loopback."""
 
 import os
-import random
 import signal
-import socket
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from itertools import cycle
 from pathlib import Path
 
+from tests.support.fork_server import ForkServer
+from tests.support.ports import free_port
+
 COMMAND = [sys.executable, "-m", "fiscalstream_cli"]
-
-
-def free_port():
-    """A free port whose successor is free too, below the range that clients draw from."""
-    while True:
-        port = random.SystemRandom().randrange(12000, 24000, 2)
-        with suppress(OSError), socket.socket() as first, socket.socket() as second:
-            first.bind(("127.0.0.1", port))
-            second.bind(("127.0.0.1", port + 1))
-            return port
 
 
 def environment(**settings):
@@ -32,6 +24,44 @@ def environment(**settings):
 def patched(patch):
     """The command, after running some Python in its process: how a test makes a broken or a later build."""
     return [sys.executable, "-c", f"{patch}\nfrom fiscalstream_cli.main import run\nrun()"] if patch else COMMAND
+
+
+class Launcher:
+    """Starts a command in a session of its own: as a new process, or within `forking` as a fork where it can be."""
+
+    def __init__(self):
+        self._servers = None
+        # Forks of one server share its hash seed. Workers alternate between two, so that a result which depends on
+        # the order of a set still differs from one start to the next.
+        self._turns = cycle((0, 1))
+
+    @contextmanager
+    def forking(self):
+        self._servers = {}
+        try:
+            yield
+        finally:
+            for server in self._servers.values():
+                server.close()
+            self._servers = None
+
+    def start(self, command, env, cwd, stdout, stderr):
+        """Never forks with a patch, which must run before the imports, or with other interpreter settings."""
+        is_usual = command[: len(COMMAND)] == COMMAND and _read_at_start(env) == _read_at_start(environment())
+        if self._servers is None or not is_usual:
+            return subprocess.Popen(command, env=env, cwd=cwd, stdout=stdout, stderr=stderr, start_new_session=True)
+        arguments = command[len(COMMAND) :]
+        module, turn = ("streams.service", next(self._turns)) if arguments[:1] == ["worker"] else ("ingress.service", 0)
+        if (module, turn) not in self._servers:
+            self._servers[module, turn] = ForkServer([module], environment())
+        return self._servers[module, turn].fork(arguments, env, cwd, stdout, stderr)
+
+
+def _read_at_start(env):
+    return {name: value for name, value in env.items() if name.startswith(("PYTHON", "LANG", "LC_", "LD_", "TZ"))}
+
+
+launcher = Launcher()
 
 
 class Service:
@@ -49,9 +79,7 @@ class Service:
 
     def start(self):
         with self.log_file.open("ab") as log:
-            self.process = subprocess.Popen(
-                self.command(), env=self.env, cwd=self.directory.parent, stdout=log, stderr=log, start_new_session=True
-            )
+            self.process = launcher.start(self.command(), self.env, self.directory.parent, log, log)
 
     @property
     def alive(self):

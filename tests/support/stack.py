@@ -1,7 +1,9 @@
 """An installation under a topic prefix of its own, seen as a user sees it: by HTTP and by topic."""
 
 import asyncio
+import os
 import subprocess
+import tempfile
 import time
 import uuid
 from contextlib import suppress
@@ -10,19 +12,20 @@ from inspect import isawaitable
 import aiohttp
 import orjson
 from aiokafka import TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
 from yarl import URL
 
 from fiscalstream import simulator
 from fiscalstream.kafka.connection import reading
 from fiscalstream.kafka.topics import Topics
 from fiscalstream.settings import Settings
-from tests.support.processes import COMMAND, Service, environment
+from tests.support.processes import COMMAND, Service, environment, launcher
 
 SECRET, WEBHOOK_TOKEN, API_TOKEN = "test-app-secret-51c7", "test-hook-token-90ab", "test-api-token-3e8d"
 AUTH = {"Authorization": f"Bearer {API_TOKEN}"}
 
 
-async def eventually(check, timeout=90, every=0.2):
+async def eventually(check, timeout=90, every=0.1):
     """Calls `check`, which may be async, until it gives something true and raises no AssertionError."""
     deadline = time.monotonic() + timeout
     while True:
@@ -42,9 +45,10 @@ class Stack:
 
     def __init__(self, root, bootstrap, **settings):
         self.root, self.services = root, []
+        self._bootstrap, self._prefix = bootstrap, f"t{uuid.uuid4().hex[:8]}"
         self.variables = {
             "KAFKA_BOOTSTRAP": bootstrap,
-            "TOPIC_PREFIX": f"t{uuid.uuid4().hex[:8]}",
+            "TOPIC_PREFIX": self._prefix,
             "PARTITIONS": 4,
             "SESSION_TIMEOUT": 6,
             "API_TOKEN": API_TOKEN,
@@ -70,6 +74,17 @@ class Stack:
         for service in self.services:
             service.stop()
             print(f"--- {service.log_file}\n{service.log[-3000:]}")  # pytest shows it on failure
+        if self._bootstrap and self._bootstrap == os.environ.get("TEST_KAFKA"):
+            await self._delete_topics()
+
+    async def _delete_topics(self):
+        """Each new aiokafka client reads the metadata of all topics, so those left behind slow every later test."""
+        admin = AIOKafkaAdminClient(bootstrap_servers=self._bootstrap)
+        try:
+            await admin.start()
+            await admin.delete_topics(list(Topics.under(self._prefix)))
+        finally:
+            await admin.close()
 
     def launch(self, name, patch=None, **settings):
         directory = self.root / f"{name}{len(self.services)}"
@@ -96,9 +111,19 @@ class Stack:
 
     async def run(self, *arguments, stdin=None, **settings):
         """A command that ends by itself, with its output as text."""
-        options = {"env": environment(**self.variables | settings), "cwd": self.root, "input": stdin, "timeout": 120}
-        command = [*COMMAND, *map(str, arguments)]
-        return await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, **options)
+        command, env = [*COMMAND, *map(str, arguments)], environment(**self.variables | settings)
+        if stdin is not None:  # a fork has no pipe to read from
+            options = {"env": env, "cwd": self.root, "input": stdin, "timeout": 120}
+            return await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, **options)
+        with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+            process = launcher.start(command, env, self.root, stdout, stderr)
+            try:
+                status = await asyncio.to_thread(process.wait, 120)
+            finally:
+                process.kill()
+            stdout.seek(0)
+            stderr.seek(0)
+            return subprocess.CompletedProcess(command, status, stdout.read(), stderr.read())
 
     async def post(self, webhook, ingress=None, app="shop", headers=None):
         url = f"{(ingress or self.ingress).url}/webhooks/{app}"
@@ -146,11 +171,11 @@ class Stack:
 
     async def read(self, topic):
         """Every record of a topic, by partition and offset."""
-        async with reading(self.settings, auto_offset_reset="earliest") as consumer:
-            places = [TopicPartition(topic, n) for n in await consumer._client._wait_on_metadata(topic)]
-            ends, records = await consumer.end_offsets(places), []
-            consumer.assign(places)
-            while [place for place in places if await consumer.position(place) < ends[place]]:
+        async with reading(self.settings, auto_offset_reset="earliest", fetch_max_wait_ms=20) as consumer:
+            partitions = [TopicPartition(topic, n) for n in await consumer._client._wait_on_metadata(topic)]
+            ends, records = await consumer.end_offsets(partitions), []
+            consumer.assign(partitions)
+            while [one for one in partitions if await consumer.position(one) < ends[one]]:
                 for batch in (await consumer.getmany(timeout_ms=500)).values():
                     records += batch
         return sorted(records, key=lambda record: (record.partition, record.offset))
@@ -175,11 +200,11 @@ class Stack:
             assert not any([await self.metric(s, "fiscalstream_ingress_spool_deliveries") for s in spools])
             async with reading(self.settings, group_id=self.variables["TOPIC_PREFIX"]) as consumer:
                 topic = self.topics.deliveries
-                places = [TopicPartition(topic, n) for n in await consumer._client._wait_on_metadata(topic)]
-                committed = {place: await consumer.committed(place) or 0 for place in places}
-                return committed == await consumer.end_offsets(places)
+                partitions = [TopicPartition(topic, n) for n in await consumer._client._wait_on_metadata(topic)]
+                committed = {one: await consumer.committed(one) or 0 for one in partitions}
+                return committed == await consumer.end_offsets(partitions)
 
-        await eventually(is_settled, timeout, every=0.4)
+        await eventually(is_settled, timeout, every=0.2)
 
 
 def outcome_of(document):

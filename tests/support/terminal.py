@@ -2,13 +2,12 @@
 
 import os
 import signal
-import subprocess
 import tempfile
 from contextlib import suppress
 
 import psutil
 
-from tests.support.processes import environment, patched
+from tests.support.processes import environment, launcher, patched
 from tests.support.stack import eventually
 
 
@@ -18,14 +17,8 @@ class Terminal:
     def __init__(self, cwd, *arguments, patch=None, env=None, **settings):
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._seen = set()
-        self.process = subprocess.Popen(
-            [*patched(patch), *map(str, arguments)],
-            cwd=cwd,
-            env=environment(**settings) | (env or {}),
-            stdout=self._output,
-            stderr=self._output,
-            start_new_session=True,
-        )
+        command, env = [*patched(patch), *map(str, arguments)], environment(**settings) | (env or {})
+        self.process = launcher.start(command, env, cwd, self._output, self._output)
 
     def __enter__(self):
         return self
