@@ -16,7 +16,9 @@ from benchmarks.traffic import Traffic, as_received
 from fiscalstream.errors import TryAgainError
 from fiscalstream.kafka import records
 from fiscalstream.kafka.connection import probe, reading
+from fiscalstream.kafka.progress import has_caught_up
 from fiscalstream.kafka.publisher import Publisher
+from fiscalstream.retries import retry
 from fiscalstream.settings import Settings
 from fiscalstream.simulator import Webhook
 from fiscalstream.tffiscal.routing import key_for
@@ -126,7 +128,7 @@ class Rig(Stack):
         Textbook Faust commits ahead of its sends, hence `least_records`.
         """
         published, published_at = -1, 0.0
-        places = self._places(self.topics.deliveries)
+        partitions = self._partitions(self.topics.deliveries)
         while True:
             _must_live(worker)
             now, count = time.monotonic(), await self.count(self.topics.status)
@@ -135,20 +137,19 @@ class Rig(Stack):
             elif now - published_at > _STALLED_SECONDS:
                 raise checks.WrongOutputError(f"{worker.name} stalled at {published} status records")
             elif published >= least_records:
-                committed = {place: await self._offsets.committed(place) or 0 for place in places}
-                is_done = committed == await self._offsets.end_offsets(places)
+                is_done = await has_caught_up(self._offsets, partitions)
                 if is_done and await self.count(self.topics.status) == published:
                     return published_at
             await asyncio.sleep(_POLL_SECONDS)
 
     async def count(self, topic: str) -> int:
-        return sum((await self._offsets.end_offsets(self._places(topic))).values())
+        return sum((await self._offsets.end_offsets(self._partitions(topic))).values())
 
     async def records(self, topic: str) -> AsyncIterator[tuple[bytes, bytes]]:
         """The keys and values of a whole topic, which may be larger than memory."""
         remaining = await self.count(topic)
         async with reading(self.settings, auto_offset_reset="earliest") as consumer:
-            consumer.assign(self._places(topic))
+            consumer.assign(self._partitions(topic))
             while remaining > 0:
                 for batch in (await consumer.getmany(timeout_ms=500)).values():
                     remaining -= len(batch)
@@ -159,8 +160,8 @@ class Rig(Stack):
     async def subscribed(self, worker: Service) -> AsyncIterator[list[tuple[float, bytes]]]:
         """Collects new status records, each with the time at which it was read. Leaving waits for the last."""
         read: list[tuple[float, bytes]] = []
-        places = self._places(self.topics.status)
-        starts = await self._offsets.end_offsets(places)
+        partitions = self._partitions(self.topics.status)
+        starts = await self._offsets.end_offsets(partitions)
 
         async def collect(consumer: Any) -> None:
             while True:
@@ -168,9 +169,9 @@ class Rig(Stack):
                 read.extend((now, record.value) for batch in batches.values() for record in batch)
 
         async with reading(self.settings) as consumer:
-            consumer.assign(places)
-            for place, offset in starts.items():
-                consumer.seek(place, offset)
+            consumer.assign(partitions)
+            for partition, offset in starts.items():
+                consumer.seek(partition, offset)
             collecting = asyncio.create_task(collect(consumer))
             try:
                 yield read
@@ -189,15 +190,10 @@ class Rig(Stack):
     def kafka_bytes(self) -> int:
         return meters.disk_bytes((self._broker.directory / "log").glob(f"{self._prefix}.*"))
 
-    def _places(self, topic: str) -> list[TopicPartition]:
+    def _partitions(self, topic: str) -> list[TopicPartition]:
         return [TopicPartition(topic, n) for n in range(PARTITIONS)]
 
 
 async def _connected(settings: Settings) -> Publisher:
-    async def attempt() -> Publisher | None:
-        try:
-            return await Publisher.connect(settings)
-        except TryAgainError:  # new topics take a moment to show
-            return None
-
-    return await eventually(attempt)
+    """New topics take a moment to appear."""
+    return await retry(lambda: Publisher.connect(settings), on=TryAgainError, every=0.2, within=90)

@@ -1,15 +1,21 @@
-"""What each list may be asked. An unknown filter or an impossible value is the caller's error."""
+"""The filters of every list. An unknown filter or an impossible value is the caller's error.
+
+The query API and its OpenAPI document, the client's keyword arguments, the commands' options and the store's
+index all follow from these models. A `...Criteria` model selects items, and its `...Filters` model adds paging.
+"""
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError
-from pydantic_core.core_schema import literal_schema
+from pydantic_core.core_schema import CoreSchema, literal_schema, nullable_schema
 
 from fiscalstream import limits, tax_ids
 from fiscalstream.errors import BadRequestError
-from fiscalstream.models import ATTENTION_REASONS, FLAGS, STATUSES
+from fiscalstream.models import ATTENTION_REASONS, CLEARANCES, FLAGS, LISTED_STATUSES
 from fiscalstream.tffiscal.access_key import from_pasted
 from fiscalstream.tffiscal.catalogue import KINDS
 from fiscalstream.times import read_time, write_time
@@ -17,10 +23,24 @@ from fiscalstream.times import read_time, write_time
 MONTH = r"^[0-9]{4}-(0[1-9]|1[0-2])$"
 
 
-def _choice(choices: Iterable[str]) -> GetPydanticSchema:
-    """Like Literal, for choices that stand in a list elsewhere."""
-    schema = literal_schema(list(choices))
-    return GetPydanticSchema(lambda *_: schema)
+@dataclass(frozen=True)
+class OneOf:
+    """Like `Literal[...] | None`, for choices that are listed elsewhere."""
+
+    choices: tuple[str, ...]
+
+    def __get_pydantic_core_schema__(self, *_: object) -> CoreSchema:
+        return nullable_schema(literal_schema(list(self.choices)))
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """The letter that starts a filter's terms in the store's index.
+
+    Letters are stored, so never change or reuse one. A new one needs a migration that indexes existing rows.
+    """
+
+    letter: str
 
 
 def _time(value: str) -> str:
@@ -35,10 +55,14 @@ Text = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARS)]
 # A malformed key is looked up as it is, since a document may show one.
 AccessKey = Annotated[Text, AfterValidator(lambda value: from_pasted(value) or value)]
 TaxId = Annotated[Text, AfterValidator(tax_ids.parse)]
+# The client also takes a datetime, and sends it as text.
+Time = Annotated[
+    datetime | str, GetPydanticSchema(lambda _, schema_of: schema_of(Annotated[Text, AfterValidator(_time)]))
+]
 
 
 class Filters(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
 
     @classmethod
     def of(cls, query: Iterable[tuple[str, str]]) -> Self:
@@ -65,63 +89,78 @@ class Filters(BaseModel):
 
 class Paging(Filters):
     limit: int = Field(100, ge=1, le=1000)
-    """The most items of a page."""
+    """The largest number of items in a page."""
     cursor: Annotated[str, Field(min_length=1, max_length=2048)] | None = None
-    """The `next` of the page before."""
+    """The `next` of the previous page."""
 
 
-class DocumentFilters(Paging):
-    app: Text | None = None
-    kind: Annotated[str, _choice(KINDS)] | None = None
-    company_id: Text | None = None
-    """TF Fiscal's empresaId."""
-    issuer_tax_id: TaxId | None = None
+class AppFilter(Filters):
+    app: Annotated[Text | None, Indexed("g")] = None
+    """The TF Fiscal application."""
+
+
+class IssuerFilters(AppFilter):
+    issuer_tax_id: Annotated[TaxId | None, Indexed("j")] = None
     """A CNPJ or CPF, with or without punctuation."""
-    id: Text | None = None
+
+
+class DocumentCriteria(IssuerFilters):
+    kind: Annotated[str | None, OneOf(tuple(KINDS)), Indexed("h")] = None
+    company_id: Annotated[Text | None, Indexed("i")] = None
+    """TF Fiscal's empresaId."""
+    id: Annotated[Text | None, Indexed("o")] = None
     """The id that the company gave when it issued the document."""
-    access_key: AccessKey | None = None
+    access_key: Annotated[AccessKey | None, Indexed("q")] = None
     """As pasted: in groups of four, or after a prefix such as NFe. Matches other_keys too."""
-    dps_id: Text | None = None
-    status: Annotated[str, _choice(status for status in STATUSES if status != "merged")] | None = None
-    clearance: Annotated[str, _choice(("release", "hold"))] | None = None
-    flag: Annotated[str, _choice(FLAGS)] | None = None
-    month: Annotated[str, Field(pattern=MONTH)] | None = None
-    series: Text | None = None
-    number: Text | None = None
-    """Like series, with or without leading zeros. Matches other_keys too."""
-    updated_since: Annotated[Text, AfterValidator(_time)] | None = None
-    """An ISO 8601 time, inclusive. With it the list runs by updated_at, oldest first."""
+    dps_id: Annotated[Text | None, Indexed("r")] = None
+    """The id of an NFS-e's declaration (DPS)."""
+    status: Annotated[str | None, OneOf(LISTED_STATUSES), Indexed("k")] = None
+    clearance: Annotated[str | None, OneOf(CLEARANCES), Indexed("l")] = None
+    flag: Annotated[str | None, OneOf(FLAGS), Indexed("s")] = None
+    month: Annotated[Annotated[str, Field(pattern=MONTH)] | None, Indexed("m")] = None
+    """YYYY-MM, the issuer's own month."""
+    series: Annotated[Text | None, Indexed("n")] = None
+    """With or without leading zeros. Matches other_keys too."""
+    number: Annotated[Text | None, Indexed("p")] = None
+    """With or without leading zeros. Matches other_keys too."""
+    updated_since: Time | None = None
+    """An ISO 8601 time, inclusive; UTC if it has no offset. The list then runs by updated_at, oldest first."""
 
 
-class NoticeFilters(Paging):
-    app: Text | None = None
-    event_type: Text | None = None
-    document_id: Text | None = None
-    access_key: AccessKey | None = None
+class NoticeCriteria(AppFilter):
+    event_type: Annotated[Text | None, Indexed("t")] = None
+    document_id: Annotated[Text | None, Indexed("u")] = None
+    access_key: Annotated[AccessKey | None, Indexed("q")] = None
 
 
-class DeadLetterFilters(Paging):
-    app: Text | None = None
+class DeadLetterCriteria(AppFilter):
     id: Text | None = None
     """The SHA-256 of its body."""
 
 
-class InPath(Filters):
-    access_key: AccessKey
+class AttentionCriteria(IssuerFilters):
+    why: Annotated[str | None, OneOf(ATTENTION_REASONS)] = None
 
 
-class AppFilter(Filters):
-    app: Text | None = None
+class DocumentFilters(DocumentCriteria, Paging):
+    pass
 
 
-class IssuerFilters(AppFilter):
-    issuer_tax_id: TaxId | None = None
-    """A CNPJ or CPF, with or without punctuation."""
+class NoticeFilters(NoticeCriteria, Paging):
+    pass
+
+
+class DeadLetterFilters(DeadLetterCriteria, Paging):
+    pass
+
+
+class AttentionFilters(AttentionCriteria, Paging):
+    pass
 
 
 class BookFilters(IssuerFilters, Paging):
     pass
 
 
-class AttentionFilters(BookFilters):
-    why: Annotated[str, _choice(ATTENTION_REASONS)] | None = None
+class KeyInPath(Filters):
+    access_key: AccessKey

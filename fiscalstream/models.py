@@ -20,6 +20,8 @@ STATUSES = (
     "unknown",
     "merged",
 )
+LISTED_STATUSES = tuple(status for status in STATUSES if status != "merged")  # no list shows a merged document
+CLEARANCES = ("release", "hold")
 FLAGS = (
     "contradiction",
     "invalid_access_key",
@@ -77,7 +79,7 @@ class OtherKey(Record):
 
 
 class KeyStatus(Record):
-    """How one access key stands, whether its document shows it, has replaced it or only had it rejected."""
+    """The status of one access key, whether its document shows it, has replaced it or only had it rejected."""
 
     access_key: str
     status: Status
@@ -164,13 +166,13 @@ class Change(Record):
 
     previous_status: Status | None
     changed: list[str]
-    """The fields that differ from the version before, less version, updated_at and status_since."""
+    """The fields that differ from the version before, except version, updated_at and status_since."""
     cause: Cause
     document: Document
 
 
 class Notice(Record):
-    """An event that is no fact of one of the company's documents."""
+    """An event that changes none of the company's documents."""
 
     app: str
     event_id: str
@@ -232,7 +234,7 @@ class DeadLetter(Record):
     """Its Kafka key."""
     partition: int
     offset: int
-    """With partition, where it stands in the deliveries topic."""
+    """With partition, its position in the deliveries topic."""
     body_bytes: int
     body_start: str = Field(repr=False)
     """The first 2,048 bytes of its body."""
@@ -249,7 +251,7 @@ class Book(Record):
 
     app: str
     issuer_tax_id: str | None
-    """Null for documents with no key, where their company has no known issuer or several."""
+    """Null for documents with no key, when their company has no known issuer or several."""
     company_id: str | None
     """Only where the issuer is null."""
     kind: KindName
@@ -287,7 +289,7 @@ class DocumentCount(Record):
 
 
 class Feed(Record):
-    """Whether TF Fiscal is still talking, and whether the workers keep up."""
+    """Whether TF Fiscal is still sending events, and whether the workers keep up."""
 
     last_events: list[LastEvent]
     """When the last new event came by webhook, per app and event type."""

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, one value to a line.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 _WIDE_ENOUGH = 10_000
 
 
@@ -21,8 +22,16 @@ def console() -> Console:
 
 
 def plain(value: object) -> str:
-    """Somebody else's text, made harmless to a terminal."""
+    """Untrusted text, with control characters escaped so that it cannot drive the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in ("" if value is None else str(value)))
+
+
+def counted(count: int, one: str, other: str) -> str:
+    """Such as `1 delivery` or `1,200 deliveries`."""
+    from babel import Locale, numbers  # here, so that commands that count nothing start sooner
+
+    english = Locale("en")
+    return f"{numbers.format_decimal(count, locale=english)} {one if english.plural_form(count) == 'one' else other}"
 
 
 def print_json(value: object) -> None:
@@ -46,7 +55,7 @@ def progress() -> Progress:
 
 
 def print_fields(fields: Iterable[tuple[str, object]]) -> None:
-    """One thing's names and values, less those that are empty."""
+    """A table of names and values. Empty values are left out."""
     table = Table(box=None, pad_edge=False, show_header=False)
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
@@ -57,5 +66,5 @@ def print_fields(fields: Iterable[tuple[str, object]]) -> None:
 
 
 def remark(text: str) -> None:
-    """For the person and not for the pipe: one line on standard error."""
+    """One line on standard error, so that it stays out of piped output."""
     print(plain(text), file=sys.stderr, flush=True)

@@ -10,6 +10,7 @@ from fiscalstream import hosting
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka.publisher import Publisher
 from fiscalstream.logs import RateLimitedLog, log
+from fiscalstream.retries import poll
 from fiscalstream.settings import PREFIX, Settings
 from ingress.async_queue import DISK_ERRORS, AsyncDiskQueue
 from ingress.directory import DataDirectory
@@ -87,23 +88,22 @@ async def _watch(directory: DataDirectory, *queues: AsyncDiskQueue[Any, Any, Any
 
 
 async def _release(settings: Settings, directory: DataDirectory, apps: Mapping[str, Credentials]) -> None:
-    """Releases what failed only on its signature and verifies now. Secrets change only with a restart."""
+    """Releases deliveries whose only fault was a signature that verifies now. Once is enough: secrets are fixed."""
     warnings = RateLimitedLog()
 
-    def attempt() -> bool:
-        with (
-            closing(open_quarantine(settings, directory.claim())) as quarantine,
-            closing(open_spool(settings, directory.claim())) as spool,
-        ):
-            outcomes = quarantine.release(spool, apps, lambda _, best: best.note == ON_TIME)
+    def release() -> bool:
+        """False if it has to be tried again."""
+        try:
+            with (
+                closing(open_quarantine(settings, directory.claim())) as quarantine,
+                closing(open_spool(settings, directory.claim())) as spool,
+            ):
+                outcomes = quarantine.release(spool, apps, lambda _, best: best.note == ON_TIME)
+        except DISK_ERRORS as error:
+            warnings.warn("The quarantine could not be released, and will be tried again", error=error)
+            return False
         if outcomes["released"]:
             log.info("Released deliveries from the quarantine", released=outcomes["released"])
         return not outcomes["no_room"]
 
-    while True:
-        try:
-            if await asyncio.to_thread(attempt):
-                return
-        except DISK_ERRORS as error:
-            warnings.warn("The quarantine could not be released, and will be tried again", error=error)
-        await asyncio.sleep(5)
+    await poll(lambda: asyncio.to_thread(release), every=5)

@@ -1,10 +1,9 @@
 """The query API, typed."""
 
-import asyncio
 import time
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from datetime import datetime
-from typing import Self, TypedDict, TypeVar, Unpack
+from typing import Concatenate, ParamSpec, Self, TypeVar
 
 import aiohttp
 from pydantic import BaseModel, ValidationError
@@ -12,6 +11,7 @@ from yarl import URL
 
 from fiscalstream import subjects
 from fiscalstream.errors import BadRequestError, NeedsOperatorError, TryAgainError
+from fiscalstream.filters import AttentionCriteria, DeadLetterCriteria, DocumentCriteria, IssuerFilters, NoticeCriteria
 from fiscalstream.models import (
     AttentionItem,
     Book,
@@ -24,37 +24,39 @@ from fiscalstream.models import (
     Page,
     Problem,
 )
+from fiscalstream.retries import retry
 from fiscalstream.settings import PREFIX, Settings, load_settings
 
 _Model = TypeVar("_Model", bound=BaseModel)
+_Items = TypeVar("_Items")
+_Filters = ParamSpec("_Filters")
 _PAGE = 500
 _RETRY_SECONDS = 0.5
-_AWAY = (502, 503, 504)
+_UNAVAILABLE = (502, 503, 504)
 
 
-class DocumentFilters(TypedDict, total=False):
-    app: str | None
-    kind: str | None
-    company_id: str | None
-    issuer_tax_id: str | None
-    id: str | None
-    access_key: str | None
-    dps_id: str | None
-    status: str | None
-    clearance: str | None
-    flag: str | None
-    month: str | None
-    series: str | None
-    number: str | None
-    updated_since: datetime | str | None
+def _filtered_by(
+    criteria: Callable[_Filters, object],
+) -> Callable[[Callable[..., _Items]], Callable[Concatenate["Client", _Filters], _Items]]:
+    """Tells type checkers that a method's `**filters` are the fields of `criteria`. The API validates them."""
+    return lambda method: method
 
 
-class _UnknownError(BadRequestError):
+def _month_filtered_by(
+    criteria: Callable[_Filters, object],
+) -> Callable[[Callable[..., _Items]], Callable[Concatenate["Client", str, _Filters], _Items]]:
+    """The same, for a method that takes a month first."""
+    return lambda method: method
+
+
+class _NotFoundError(BadRequestError):
     """The API itself answered 404."""
 
 
 class Client:
-    """Look-ups, inside `async with`. Lists are async iterators that fetch pages as they go; None is no filter.
+    """Look-ups, inside `async with`. Lists are async iterators that fetch pages as they go.
+
+    Their filters are those of `fiscalstream.filters`, and one that is None is left out.
 
     Every call raises TryAgainError if no worker is in reach, or none has answered after `patience`
     seconds; BadRequestError for an impossible filter; NeedsOperatorError for a wrong token or URL.
@@ -81,58 +83,51 @@ class Client:
         await self._http.close()
 
     async def document(self, subject: str) -> Document | None:
-        """None only where the subject's owner says that there is no such document."""
+        """None means that there is no such document, never that its worker is unavailable."""
         try:
             return await self._get(Document, f"documents/{subjects.canonical(subject)}", {})
-        except _UnknownError:
+        except _NotFoundError:
             return None
 
     async def key(self, access_key: str, *, app: str | None = None) -> KeyStatus | None:
-        """Whether goods may leave under this very key, as pasted. None if no event has named it.
+        """Whether goods may leave under this key, which may be given as pasted. None if no event has named it.
 
-        Ask this when you hold a key: a document's own clearance is that of the key that it shows now.
+        Use this when you have a key. A document's `clearance` is about its current key, which may be another.
         """
         try:
             return await self._get(KeyStatus, f"keys/{subjects.join(access_key)}", {"app": app})
-        except _UnknownError:
+        except _NotFoundError:
             return None
 
     async def history(self, subject: str) -> list[HistoryEntry]:
         """Its distinct events in the order applied. Empty for an unknown subject."""
         try:
             return [entry async for entry in self._list(HistoryEntry, f"history/{subjects.canonical(subject)}", {})]
-        except _UnknownError:
+        except _NotFoundError:
             return []
 
-    def documents(self, **filters: Unpack[DocumentFilters]) -> AsyncGenerator[Document, None]:
-        """All but the merged. A time without a zone is UTC. A key or a number finds replaced keys too: see `key`."""
+    @_filtered_by(DocumentCriteria)
+    def documents(self, **filters: object) -> AsyncGenerator[Document, None]:
+        """Merged documents are left out. A key or a number also finds a document that has replaced it: see `key`."""
         return self._list(Document, "documents", filters)
 
-    def notices(
-        self,
-        *,
-        app: str | None = None,
-        event_type: str | None = None,
-        document_id: str | None = None,
-        access_key: str | None = None,
-    ) -> AsyncGenerator[Notice, None]:
-        filters = {"app": app, "event_type": event_type, "document_id": document_id, "access_key": access_key}
+    @_filtered_by(NoticeCriteria)
+    def notices(self, **filters: object) -> AsyncGenerator[Notice, None]:
         return self._list(Notice, "notices", filters)
 
-    def dead_letters(self, *, app: str | None = None, id: str | None = None) -> AsyncGenerator[DeadLetter, None]:
-        return self._list(DeadLetter, "dead-letters", {"app": app, "id": id})
+    @_filtered_by(DeadLetterCriteria)
+    def dead_letters(self, **filters: object) -> AsyncGenerator[DeadLetter, None]:
+        return self._list(DeadLetter, "dead-letters", filters)
 
-    def attention(
-        self, *, app: str | None = None, issuer_tax_id: str | None = None, why: str | None = None
-    ) -> AsyncGenerator[AttentionItem, None]:
+    @_filtered_by(AttentionCriteria)
+    def attention(self, **filters: object) -> AsyncGenerator[AttentionItem, None]:
         """The documents that somebody has to act on, oldest first."""
-        return self._list(AttentionItem, "attention", {"app": app, "issuer_tax_id": issuer_tax_id, "why": why})
+        return self._list(AttentionItem, "attention", filters)
 
-    def month(
-        self, month: str, *, app: str | None = None, issuer_tax_id: str | None = None
-    ) -> AsyncGenerator[Book, None]:
+    @_month_filtered_by(IssuerFilters)
+    def month(self, month: str, **filters: object) -> AsyncGenerator[Book, None]:
         """The books of a YYYY-MM, one per issuer, kind, state and series."""
-        return self._list(Book, f"months/{subjects.join(month)}", {"app": app, "issuer_tax_id": issuer_tax_id})
+        return self._list(Book, f"months/{subjects.join(month)}", filters)
 
     async def feed(self) -> Feed:
         return await self._get(Feed, "feed", {})
@@ -148,7 +143,7 @@ class Client:
 
     async def _get(self, model: type[_Model], path: str, query: Mapping[str, object]) -> _Model:
         given = {k: v.isoformat() if isinstance(v, datetime) else str(v) for k, v in query.items() if v is not None}
-        # Left to itself, the URL would decode a subject's escapes and resolve an id of "..".
+        # Without `encoded`, yarl would decode a subject's escapes and resolve an id of "..".
         status, body = await self._answer(URL(f"{self._url}/v1/{path}", encoded=True).with_query(given))
         if status == 401:
             raise NeedsOperatorError(f"{self._url} refused the token: set {PREFIX}API_TOKEN to the workers' own")
@@ -160,15 +155,17 @@ class Client:
             raise NeedsOperatorError(
                 f"{self._url} answered {status}, and not as a worker would: check {PREFIX}API_URL"
             ) from None
-        raise {400: BadRequestError, 404: _UnknownError}.get(status, NeedsOperatorError)(detail)
+        raise {400: BadRequestError, 404: _NotFoundError}.get(status, NeedsOperatorError)(detail)
 
     async def _answer(self, url: URL) -> tuple[int, bytes]:
         deadline, why = time.monotonic() + self._patience, "it is silent"
-        while True:
+
+        async def attempt() -> tuple[int, bytes]:
+            nonlocal why
             timeout = aiohttp.ClientTimeout(max(deadline - time.monotonic(), 1))
             try:
                 async with self._http.get(url, timeout=timeout, allow_redirects=False) as answer:
-                    if answer.status not in _AWAY:
+                    if answer.status not in _UNAVAILABLE:
                         return answer.status, await answer.read()
                     why = f"it answers {answer.status}"
                     if answer.content_type == "application/problem+json":
@@ -181,8 +178,9 @@ class Client:
                 raise TryAgainError(f"no worker answers at {self._url}: start one, or check {PREFIX}API_URL") from None
             except aiohttp.ClientError:
                 why = "it hangs up"
-            except TimeoutError:
-                pass
-            if time.monotonic() + _RETRY_SECONDS > deadline:
-                raise TryAgainError(f"{self._url} had no answer within {self._patience:g} s ({why}): try again")
-            await asyncio.sleep(_RETRY_SECONDS)
+            raise TimeoutError
+
+        try:
+            return await retry(attempt, on=TimeoutError, every=_RETRY_SECONDS, within=self._patience)
+        except TimeoutError:
+            raise TryAgainError(f"{self._url} had no answer within {self._patience:g} s ({why}): try again") from None

@@ -1,4 +1,4 @@
-"""Giving dead letters to the workers again."""
+"""Replaying dead letters: sending them to the workers again."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -13,6 +13,7 @@ from fiscalstream.kafka import records
 from fiscalstream.kafka.connection import reading
 from fiscalstream.kafka.installation import Installation, administering, describe_existing, find
 from fiscalstream.kafka.losses import Losses, find_losses, partitions_in_use
+from fiscalstream.kafka.progress import wait_for_workers
 from fiscalstream.kafka.publisher import Publisher
 from fiscalstream.kafka.records import Hop, HopKind
 from fiscalstream.kafka.topics import Topics
@@ -21,7 +22,8 @@ from fiscalstream.settings import PREFIX, Settings
 
 _READ_SECONDS = 20
 _BATCH = 50
-# The replay itself, its hop to today's key, an NF-e's claim there and back, and the resolution.
+# The most records that one replay causes in a row: the replay, a hop to the key that it has under today's
+# rules, an NF-e's claim, the answer to that claim, and the record that resolves the dead letter.
 _LONGEST_CHAIN = 5
 _ELSEWHERE = f"check that {PREFIX}KAFKA_BOOTSTRAP and {PREFIX}TOPIC_PREFIX are the workers' own"
 
@@ -42,7 +44,7 @@ async def replay(
     """On return the workers have decided: a letter that the API still lists is still unreadable.
 
     With `dismiss` they take each letter off the list unread.
-    Raises TryAgainError if they have not within `wait` seconds. The replay then still stands.
+    Raises TryAgainError if they have not decided within `wait` seconds. They will still process the replay.
     """
     async with (
         _reading(settings) as (reader, installation, losses),
@@ -58,7 +60,7 @@ async def replay(
             on_sent(len(batch))
         try:
             async with asyncio.timeout(wait):
-                await _processed(settings, installation)
+                await wait_for_workers(settings, installation, rounds=_LONGEST_CHAIN)
         except TimeoutError:
             raise TryAgainError(
                 f"the replay is in Kafka, but no worker has reached it in {wait:g} s: "
@@ -69,7 +71,7 @@ async def replay(
 @asynccontextmanager
 async def _reading(settings: Settings) -> AsyncIterator[tuple[Any, Installation, Losses]]:
     topics = Topics.under(settings.topic_prefix)
-    async with administering(settings) as admin:  # which also puts Kafka's errors into our words
+    async with administering(settings) as admin:  # it also turns Kafka's errors into FiscalstreamErrors
         existing = await describe_existing(admin, topics)
         installation = await find(settings, existing)
         if installation is None or topics.deliveries not in existing:
@@ -85,28 +87,20 @@ async def _reading(settings: Settings) -> AsyncIterator[tuple[Any, Installation,
 async def _original(
     reader: Any, installation: Installation, losses: Losses, letter: DeadLetter
 ) -> tuple[Delivery, Hop | None]:
-    place = TopicPartition(installation.topics.deliveries, letter.partition)
+    partition = TopicPartition(installation.topics.deliveries, letter.partition)
     offset = letter.offset - losses.offset_base
-    if offset < losses.starts.get(place, 0):
+    if offset < losses.starts.get(partition, 0):
         raise NeedsOperatorError(
-            f"dead letter {letter.id[:12]} is gone from {place.topic}: "
+            f"dead letter {letter.id[:12]} is gone from {partition.topic}: "
             f"take its body from {installation.topics.dead_letters}, and send it again"
         )
-    if reader.assignment() != {place}:
-        reader.assign([place])
-    reader.seek(place, offset)
-    for record in (await reader.getmany(timeout_ms=_READ_SECONDS * 1000, max_records=1)).get(place, ()):
+    if reader.assignment() != {partition}:
+        reader.assign([partition])
+    reader.seek(partition, offset)
+    for record in (await reader.getmany(timeout_ms=_READ_SECONDS * 1000, max_records=1)).get(partition, ()):
         delivery, hop = records.incoming(record.value or b"", record.headers, record.timestamp)
         if (delivery.app, delivery.body_hash()) == (letter.app, letter.id):
             return delivery, hop
-    raise NeedsOperatorError(f"dead letter {letter.id[:12]} is not where {place.topic} should hold it: {_ELSEWHERE}")
-
-
-async def _processed(settings: Settings, installation: Installation) -> None:
-    """A worker commits a record only once its hops are written, so each round covers one more hop."""
-    places = [TopicPartition(installation.topics.deliveries, n) for n in range(installation.partitions)]
-    async with reading(settings, group_id=settings.topic_prefix) as workers:  # it never joins their group
-        for _ in range(_LONGEST_CHAIN):
-            for place, end in (await workers.end_offsets(places)).items():
-                while (await workers.committed(place) or 0) < end:
-                    await asyncio.sleep(0.2)
+    raise NeedsOperatorError(
+        f"dead letter {letter.id[:12]} is not where {partition.topic} should hold it: {_ELSEWHERE}"
+    )

@@ -19,6 +19,7 @@ from fiscalstream.kafka.installation import administering
 from fiscalstream.kafka.metadata import TopicInfo, describe_topic
 from fiscalstream.kafka.topics import Topics
 from fiscalstream.models import Change, Notice, NoticeEvent, StatusEvent
+from fiscalstream.retries import retry
 from fiscalstream.settings import PREFIX, Settings, load_settings
 
 Start = Literal["earliest", "latest"]
@@ -36,7 +37,7 @@ def subscribe(
     `start` counts only for a name that has never read the topic. With None, nothing is remembered.
 
     A change is handled once the loop asks for the next, and is committed within a second of that. The
-    one in hand when the loop raises, breaks or is killed comes again. To apply each exactly once, skip
+    current one comes again if the loop raises, breaks or is killed. To apply each exactly once, skip
     those whose `document.version` is not above the last that you stored for `document.subject`.
 
     Waits for a broker or a topic that is not there, and reads a rebuilt topic from its start. Raises
@@ -74,8 +75,8 @@ async def _follow(
                         if (data := read(record)) is not None:
                             yield data
                         positions.handled(record)
-                        await asyncio.sleep(0)  # in a backlog nothing else waits, and heartbeats need their turn
-            start = "earliest"  # all that the new topic holds may be unread
+                        await asyncio.sleep(0)  # a backlog never blocks, so let the heartbeat task run
+            start = "earliest"  # the topic was recreated, so none of its records has been read
     except errors.TopicAuthorizationFailedError:
         raise NeedsOperatorError(f"Kafka does not let this user read {topic}: allow it Read on that topic") from None
     except errors.GroupAuthorizationFailedError:
@@ -87,23 +88,28 @@ async def _follow(
 
 async def _wait_for_topic(settings: Settings, topic: str, start: Start) -> tuple[TopicInfo, dict[int, int] | None]:
     """Gives the topic, and its end offsets if a new subscriber is to start there."""
-    said = ""
-    while True:
-        try:
-            async with administering(settings) as admin:
-                info = None
-                with suppress(errors.TopicAuthorizationFailedError):  # its ACLs may be yet to come, too
-                    info = await describe_topic(admin._client, topic)
-                if info:
-                    return info, await _end_offsets(settings, topic, info) if start == "latest" else None
-            start = "earliest"  # all that it will hold comes after the subscriber's start
-            raise TryAgainError(
-                f"{topic} does not exist or is hidden from this user: start a worker, or check {PREFIX}TOPIC_PREFIX"
-            )
-        except TryAgainError as error:
-            if said != (said := str(error)):
-                _log.warning("Waiting: %s", said)
-            await asyncio.sleep(_RETRY_SECONDS)
+    last_warning = ""
+
+    async def find_topic() -> tuple[TopicInfo, dict[int, int] | None]:
+        nonlocal start
+        async with administering(settings) as admin:
+            info = None
+            with suppress(errors.TopicAuthorizationFailedError):  # its ACLs may not exist yet either
+                info = await describe_topic(admin._client, topic)
+            if info:
+                return info, await _end_offsets(settings, topic, info) if start == "latest" else None
+        start = "earliest"  # the topic will be newer than this subscriber, so every record in it is wanted
+        raise TryAgainError(
+            f"{topic} does not exist or is hidden from this user: start a worker, or check {PREFIX}TOPIC_PREFIX"
+        )
+
+    def warn_if_new(error: BaseException) -> None:
+        nonlocal last_warning
+        if str(error) != last_warning:
+            last_warning = str(error)
+            _log.warning("Waiting: %s", last_warning)
+
+    return await retry(find_topic, on=TryAgainError, every=_RETRY_SECONDS, on_retry=warn_if_new)
 
 
 async def _end_offsets(settings: Settings, topic: str, info: TopicInfo) -> dict[int, int]:

@@ -1,7 +1,5 @@
-"""Creating and checking the topics, and the record of what is permanent about them."""
+"""Creating and checking the topics, and the installation record: their format, id and partition count."""
 
-import asyncio
-import time
 import uuid
 from collections.abc import AsyncIterator, Collection
 from contextlib import aclosing, asynccontextmanager
@@ -19,6 +17,7 @@ from fiscalstream.kafka.connection import KAFKA_TROUBLE, client_options, probe, 
 from fiscalstream.kafka.sender import Sender
 from fiscalstream.kafka.topics import Existing, Topics, without_refused
 from fiscalstream.logs import describe, log
+from fiscalstream.retries import retry
 from fiscalstream.settings import PREFIX, Settings
 
 FORMAT = 1
@@ -45,7 +44,7 @@ async def prepare(settings: Settings, needed: Collection[str] | None = None) -> 
 
     Safe to run from many processes at once. Raises TryAgainError while Kafka is away, and
     NeedsOperatorError where it refuses us or a topic would lose data. A caller that needs all
-    topics must have a worker's ACLs on them, and any other an ingress's.
+    topics must have a worker's ACLs. One that gives `needed` must have an ingress's.
     """
     topics, role = Topics.under(settings.topic_prefix), acls.Role.INGRESS if needed else acls.Role.WORKER
     async with administering(settings) as admin:
@@ -63,23 +62,22 @@ async def prepare(settings: Settings, needed: Collection[str] | None = None) -> 
 
 async def _when_ready(admin: Any, settings: Settings) -> tuple[Installation, dict[str, Existing]]:
     """Records the installation once the new topics can be used, which is a moment after Kafka has created them."""
-    topics, deadline = Topics.under(settings.topic_prefix), time.monotonic() + _NEW_TOPICS_SECONDS
-    while True:
-        try:
-            existing = await describe_existing(admin, topics)
-            if len(existing) < len(topics):
-                raise TryAgainError("the new topics are not visible yet")
-            _check(topics, topics, existing, partitions_to_be(settings, existing))
-            return await _found(settings, existing), existing
-        except (TryAgainError, *KAFKA_TROUBLE) as error:
-            if isinstance(error, _FORBIDDEN) or time.monotonic() > deadline:
-                raise
-        await asyncio.sleep(0.1)
+    topics = Topics.under(settings.topic_prefix)
+
+    async def attempt() -> tuple[Installation, dict[str, Existing]]:
+        existing = await describe_existing(admin, topics)
+        if len(existing) < len(topics):
+            raise TryAgainError("the new topics are not visible yet")
+        _check(topics, topics, existing, partitions_to_be(settings, existing))
+        return await _record_installation(settings, existing), existing
+
+    transient = (TryAgainError, *KAFKA_TROUBLE)
+    return await retry(attempt, on=transient, unless=_FORBIDDEN, every=0.1, within=_NEW_TOPICS_SECONDS)
 
 
 @asynccontextmanager
 async def administering(settings: Settings) -> AsyncIterator[Any]:
-    """An admin client. Kafka's errors inside the block come out as ours."""
+    """An admin client. Kafka's errors inside the block are raised as FiscalstreamErrors."""
     await probe(settings)
     admin = AIOKafkaAdminClient(request_timeout_ms=_TIMEOUT_SECONDS * 1000, **client_options(settings))
     try:
@@ -128,7 +126,8 @@ async def find(settings: Settings, existing: dict[str, Existing]) -> Installatio
     topics = Topics.under(settings.topic_prefix)
     async with reading(settings, request_timeout_ms=_TIMEOUT_SECONDS * 1000, fetch_max_wait_ms=10) as reader:
         for name in (topics.deliveries, topics.rows):
-            # In this order: whoever wrote there had found the record, so it is there for us too.
+            # Check the data topic first. Nothing writes to it before the installation record exists, so a
+            # record that is missing after that was lost, and is not just being written by another process.
             in_use = await _has_records(reader, name, existing)
             if await _has_records(reader, topics.installation, existing):
                 return await _read(reader, topics)
@@ -169,8 +168,8 @@ async def _read(reader: Any, topics: Topics) -> Installation:
         ) from None
 
 
-async def _found(settings: Settings, existing: dict[str, Existing]) -> Installation:
-    """Proposes the permanent facts. Of several proposals, that at offset 0 stands."""
+async def _record_installation(settings: Settings, existing: dict[str, Existing]) -> Installation:
+    """Writes the installation record. If several processes write one at once, the record at offset 0 counts."""
     topics, name = Topics.under(settings.topic_prefix), uuid.uuid4().hex
     partitions = partitions_to_be(settings, existing)
     facts = orjson.dumps({"format": FORMAT, "partitions": partitions, "installation": name})
@@ -183,7 +182,7 @@ async def _found(settings: Settings, existing: dict[str, Existing]) -> Installat
 
 
 def partitions_to_be(settings: Settings, existing: dict[str, Existing]) -> int:
-    """The permanent count of an installation that is yet to be made: a deliveries topic that exists decides it."""
+    """The partition count that a new installation gets. An existing deliveries topic overrides the setting."""
     deliveries = existing.get(Topics.under(settings.topic_prefix).deliveries)
     return min(deliveries.partitions, limits.PARTITIONS) if deliveries else settings.partitions
 

@@ -10,8 +10,9 @@ import fiscalstream
 from fiscalstream.errors import BadRequestError, NeedsOperatorError
 from fiscalstream.settings import Settings
 from fiscalstream_cli import output
-from fiscalstream_cli.commands.read import App, as_published, when
+from fiscalstream_cli.commands.read import as_published, when
 from fiscalstream_cli.commands.services import configured
+from fiscalstream_cli.filter_options import App
 from fiscalstream_cli.output import Json, plain
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ app = typer.Typer()
 verbs = typer.Typer(help="List, show, replay and dismiss the deliveries that could not be read.", no_args_is_help=True)
 app.add_typer(verbs, name="dead-letters", rich_help_panel="Operate")
 _SHORT = 12
+Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait for the workers.")]
 
 
 @verbs.command("list")
@@ -65,7 +67,7 @@ def replay(
     ids: Annotated[list[str] | None, typer.Argument(help="Their ids, or the start of each.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Replay every dead letter.")] = False,
     app: App = None,
-    wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for the workers.")] = 60,
+    wait: Wait = 60,
     as_json: Json = False,
 ) -> None:
     """Give dead letters to the workers again, as after an upgrade, and say which were read."""
@@ -107,7 +109,7 @@ def replay(
 def dismiss(
     ids: Annotated[list[str], typer.Argument(help="Their ids, or the start of each.")],
     app: App = None,
-    wait: Annotated[float, typer.Option(min=0, help="Seconds to wait for the workers.")] = 60,
+    wait: Wait = 60,
 ) -> None:
     """Take dead letters off the list unread, so that they no longer hold their documents."""
     from fiscalstream.client import replay as replaying
@@ -125,7 +127,7 @@ async def _listed(settings: Settings, app: str | None) -> "list[DeadLetter]":
 
 
 def _named(letters: "list[DeadLetter]", start: str) -> "list[DeadLetter]":
-    """One body, which two apps may each have been sent."""
+    """The letters whose id starts with `start`. There are several if the same body was sent to several apps."""
     found = [letter for letter in letters if start and letter.id.startswith(start.lower())]
     if not found:
         raise BadRequestError(f"no dead letter has the id {plain(start)}: `fiscalstream dead-letters list` has them")

@@ -1,11 +1,10 @@
-"""Commands that put events in, and the catalogue of them."""
+"""Commands that list, send and import events."""
 
-import asyncio
 import difflib
 import os
 import re
 import secrets
-from contextlib import AsyncExitStack, aclosing, suppress
+from contextlib import AsyncExitStack, aclosing
 from hashlib import sha256
 from typing import TYPE_CHECKING, Annotated, BinaryIO
 
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 _PANEL = "Feed"
 _BATCH_BYTES = 2 * MIB
-_RETRIES = 5
+_CONNECT_SECONDS = 6
 _APP_NAME = re.compile(r"[a-z0-9]+(?:[_-][a-z0-9]+)*")
 _HEADER_VALUE = re.compile(rf"[!-~]{{1,{limits.ID_CHARS}}}")
 _REFUSALS = {
@@ -126,9 +125,9 @@ async def _import(settings: Settings, app: str, file: BinaryIO, dry_run: bool) -
 
     good = bad = size = 0
     batch: list[Delivery] = []
-    async with AsyncExitStack() as held:
-        publisher = None if dry_run else await held.enter_async_context(aclosing(await _publisher(settings)))
-        progress = held.enter_context(output.progress())
+    async with AsyncExitStack() as stack:
+        publisher = None if dry_run else await stack.enter_async_context(aclosing(await _publisher(settings)))
+        progress = stack.enter_context(output.progress())
         task = progress.add_task("Importing", total=os.fstat(file.fileno()).st_size if file.seekable() else None)
         for item in read_lines(file, app):
             if isinstance(item, BadLine):
@@ -140,7 +139,7 @@ async def _import(settings: Settings, app: str, file: BinaryIO, dry_run: bool) -
             if size >= _BATCH_BYTES:
                 if publisher:
                     await publisher.publish(batch)
-                progress.update(task, advance=size, description=f"{good:,} lines")
+                progress.update(task, advance=size, description=output.counted(good, "line", "lines"))
                 batch, size = [], 0
         if publisher:
             await publisher.publish(batch)
@@ -150,16 +149,13 @@ async def _import(settings: Settings, app: str, file: BinaryIO, dry_run: bool) -
 async def _publisher(settings: Settings) -> "Publisher":
     """An import may be the first to use the topics, and new ones take a moment to appear."""
     from fiscalstream.kafka.publisher import Publisher
+    from fiscalstream.retries import retry
 
-    for _ in range(_RETRIES):
-        with suppress(TryAgainError):
-            return await Publisher.connect(settings)
-        await asyncio.sleep(1)
-    return await Publisher.connect(settings)
+    return await retry(lambda: Publisher.connect(settings), on=TryAgainError, every=1, within=_CONNECT_SECONDS)
 
 
 def _app(settings: Settings, given: str | None) -> str:
-    """A mistyped name would start documents of its own, which nothing can remove."""
+    """Refuses an unknown app: a mistyped name would create documents that nothing can remove."""
     if given is None and len(settings.apps) == 1:
         return next(iter(settings.apps))
     if given and (given in settings.apps if settings.apps else _APP_NAME.fullmatch(given)):

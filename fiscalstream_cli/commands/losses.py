@@ -1,10 +1,11 @@
-"""Going on after Kafka has lost records."""
+"""The command that lets the workers continue after Kafka has lost records."""
 
 from typing import Annotated
 
 import typer
 
 from fiscalstream_cli.commands.services import configured
+from fiscalstream_cli.output import Yes
 
 app = typer.Typer()
 
@@ -13,12 +14,12 @@ app = typer.Typer()
 def accept_loss(
     offsets: Annotated[
         list[str] | None,
-        typer.Option(metavar="PARTITION:FIRST-LAST", help="Also a gap in deliveries that a worker has named."),
+        typer.Option(metavar="PARTITION:FIRST-LAST", help="Also accept a gap in deliveries that a worker reported."),
     ] = None,
     deliveries_recreated: Annotated[
-        bool, typer.Option("--deliveries-recreated", help="Also a new deliveries topic in place of a lost one.")
+        bool, typer.Option("--deliveries-recreated", help="Also accept a recreated deliveries topic.")
     ] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    yes: Yes = False,
 ) -> None:
     """List the records that the topics have lost and, after asking, let the workers go on without them."""
     from fiscalstream_cli.operating.losses import accept_loss

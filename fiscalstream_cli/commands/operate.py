@@ -8,7 +8,8 @@ import typer
 import uvloop
 
 from fiscalstream_cli.commands.services import DATA, configured
-from fiscalstream_cli.output import Json, print_json, print_table
+from fiscalstream_cli.filter_options import App
+from fiscalstream_cli.output import Json, Yes, print_json, print_table
 
 app = typer.Typer()
 quarantine_app = typer.Typer(no_args_is_help=True, help="Deliveries set aside for a wrong token, signature or time.")
@@ -17,8 +18,6 @@ app.add_typer(quarantine_app, name="quarantine", rich_help_panel="Operate")
 _INGRESS = DATA / "ingress"
 IngressDir = Annotated[Path, typer.Option(help="The data directory of an ingress, running or not.")]
 Ids = Annotated[list[int] | None, typer.Argument(help="Ids from `quarantine list`. With none, all.")]
-App = Annotated[str | None, typer.Option("--app", help="Only this app's deliveries.")]
-Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 
 
 class SpoolAction(StrEnum):

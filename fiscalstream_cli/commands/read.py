@@ -12,55 +12,40 @@ import uvloop
 import fiscalstream
 from fiscalstream import limits
 from fiscalstream.errors import BadRequestError
+from fiscalstream.filters import DocumentCriteria
+from fiscalstream.models import CLEARANCES, STATUSES, Change, Document, HistoryEntry, KeyStatus, Notice, Record
 from fiscalstream.tffiscal.catalogue import KINDS
 from fiscalstream_cli import output
 from fiscalstream_cli.commands.services import configured
+from fiscalstream_cli.filter_options import filter_options
 from fiscalstream_cli.output import Json, plain
 
 if TYPE_CHECKING:
-    from fiscalstream import Change, Client, Document, KeyStatus, Notice
-    from fiscalstream.models import HistoryEntry, Record
+    from fiscalstream import Client
 
 app = typer.Typer()
 _PANEL = "Read"
 _TABLE_ROWS = 50
 _ROOM_FOR_TIMES = 110  # on a narrower terminal, they would fold the subjects
-_PRIVATE = ("pdf_url", "xml_url", "qr_code")  # whoever has the link has the document
-
-App = Annotated[str | None, typer.Option("--app", help="Only this TF Fiscal application's.")]
-Kind = Annotated[str | None, typer.Option(help=f"One of {', '.join(KINDS)}.")]
-Status = Annotated[str | None, typer.Option(help="Such as authorized, rejected or canceled.")]
-Clearance = Annotated[str | None, typer.Option(help="release or hold.")]
-Id = Annotated[str | None, typer.Option("--id", help="The id that the company gave the document.")]
+_PRIVATE = ("pdf_url", "xml_url", "qr_code")  # anyone with the link can download the document
 
 
 @app.command(rich_help_panel=_PANEL)
+@filter_options(DocumentCriteria, "app", "kind", "id", "status", "clearance")
 def tail(
-    app: App = None,
-    kind: Kind = None,
-    id: Id = None,
-    status: Status = None,
-    clearance: Clearance = None,
     notices: Annotated[bool, typer.Option("--notices", help="Follow notices instead.")] = False,
-    from_start: Annotated[bool, typer.Option("--from-start", help="Begin with the first ever.")] = False,
+    from_start: Annotated[bool, typer.Option("--from-start", help="Begin with the oldest record.")] = False,
     count: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
     as_json: Json = False,
+    **filters: Any,
 ) -> None:
     """Follow changes as they happen, until Ctrl-C."""
-    from fiscalstream.models import STATUSES, Change
-
-    _check("kind", kind, KINDS)
-    _check("status", status, STATUSES)
-    _check("clearance", clearance, ("release", "hold"))
-    if notices and (status or clearance):
-        raise BadRequestError("a notice has no status or clearance: leave that filter out")
-    filters = {
-        "app": app,
-        "kind": kind,
-        "document_id" if notices else "id": id,
-        "status": status,
-        "clearance": clearance,
-    }
+    for name, choices in (("kind", KINDS), ("status", STATUSES), ("clearance", CLEARANCES)):
+        _check(name, filters[name], choices)
+    if notices:
+        if filters["status"] or filters["clearance"]:
+            raise BadRequestError("a notice has no status or clearance: leave that filter out")
+        filters["document_id"] = filters.pop("id")
     subscribe: Any = fiscalstream.subscribe_notices if notices else fiscalstream.subscribe
     settings = configured()
 
@@ -88,9 +73,9 @@ def get(
     name: Annotated[list[str], typer.Argument(help="A subject, an id, a number, or an access key as pasted.")],
     as_json: Json = False,
 ) -> None:
-    """Show a document and its history. For a key or a number, first show how that very key stands."""
+    """Show a document and its history. For a key or a number, first show that key's own status."""
 
-    async def look_up() -> "list[tuple[KeyStatus | None, Document, list[HistoryEntry]]]":
+    async def look_up() -> list[tuple[KeyStatus | None, Document, list[HistoryEntry]]]:
         async with fiscalstream.Client(configured()) as client:
             return [(key, one, await client.history(one.subject)) for key, one in await _named(client, " ".join(name))]
 
@@ -102,7 +87,7 @@ def get(
         print(end="\n" if n else "")
         if key:
             output.console().print(
-                plain(f"{key.clearance.upper()}: key {key.access_key} is {_standing(key)}"), style="bold"
+                plain(f"{key.clearance.upper()}: key {key.access_key} is {_status_and_flags(key)}"), style="bold"
             )
             if key.access_key != document.access_key:
                 print("Its document now shows another key:")
@@ -116,23 +101,11 @@ def get(
 
 
 @app.command("list", rich_help_panel=_PANEL)
+@filter_options(DocumentCriteria)
 def list_documents(
-    app: App = None,
-    kind: Kind = None,
-    id: Id = None,
-    status: Status = None,
-    clearance: Clearance = None,
-    flag: Annotated[str | None, typer.Option(help="Such as contradiction.")] = None,
-    company_id: Annotated[str | None, typer.Option(help="TF Fiscal's empresaId.")] = None,
-    issuer_tax_id: Annotated[str | None, typer.Option(help="A CNPJ or CPF.")] = None,
-    access_key: Annotated[str | None, typer.Option(help="As pasted.")] = None,
-    dps_id: Annotated[str | None, typer.Option(help="Of an NFS-e.")] = None,
-    month: Annotated[str | None, typer.Option(help="YYYY-MM.")] = None,
-    series: Annotated[str | None, typer.Option(help="The document's series.")] = None,
-    number: Annotated[str | None, typer.Option(help="Its number in that series.")] = None,
-    updated_since: Annotated[str | None, typer.Option(help="An ISO 8601 time; UTC if it has no zone.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help=f"By default {_TABLE_ROWS}, or all with --json.")] = None,
     as_json: Json = False,
+    **filters: Any,
 ) -> None:
     """List the documents that match every filter."""
     most = limit or (None if as_json else _TABLE_ROWS)
@@ -141,20 +114,15 @@ def list_documents(
     async def fetch() -> bool:
         """Whether there are more than were asked for."""
         async with fiscalstream.Client(configured()) as client:
-            documents = client.documents(
-                app=app, kind=kind, id=id, status=status, clearance=clearance, flag=flag, company_id=company_id,
-                issuer_tax_id=issuer_tax_id, access_key=access_key, dps_id=dps_id, month=month, series=series,
-                number=number, updated_since=updated_since,
-            )  # fmt: skip
             shown = 0
-            async for one in documents:
+            async for one in client.documents(**filters):
                 if shown == most:
                     return True
                 shown += 1
                 if as_json:
                     output.print_json(as_published(one))
                 else:
-                    rows.append((one.subject, _standing(one), one.clearance, when(one.updated_at)[:-3]))
+                    rows.append((one.subject, _status_and_flags(one), one.clearance, when(one.updated_at)[:-3]))
         return False
 
     has_more = uvloop.run(fetch())
@@ -167,7 +135,7 @@ def list_documents(
         output.remark(f"These are the first {most}: add a filter, or raise --limit.")
 
 
-def as_published(record: "Record") -> orjson.Fragment:
+def as_published(record: Record) -> orjson.Fragment:
     """Pydantic's own JSON, since a payload may hold an integer too large for orjson."""
     return orjson.Fragment(record.model_dump_json())
 
@@ -176,8 +144,8 @@ def when(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S}"
 
 
-async def _named(client: "Client", name: str) -> "list[tuple[KeyStatus | None, Document]]":
-    """An id may hold slashes or look like a key or a number, so each reading is tried in turn."""
+async def _named(client: "Client", name: str) -> list[tuple[KeyStatus | None, Document]]:
+    """An id may hold slashes or look like a key or a number, so each interpretation is tried in turn."""
     from fiscalstream.lifecycle.keys import numbered
 
     if "/" in name and (document := await client.document(name)):
@@ -219,17 +187,17 @@ def _fields(fields: dict[str, Any], within: str = "") -> Iterator[tuple[str, obj
             yield within + name, value and "(see --json)" if name in _PRIVATE else value
 
 
-def _standing(document: "Document | KeyStatus") -> str:
+def _status_and_flags(document: Document | KeyStatus) -> str:
     return document.status + (f" ({', '.join(document.flags)})" if document.flags else "")
 
 
-def _change_line(change: "Change") -> str:
+def _change_line(change: Change) -> str:
     document, before = change.document, change.previous_status
     what = f"{before} -> " if before not in (None, document.status) else ""
-    what += _standing(document) + (f", on {change.cause.event_type}" if before == document.status else "")
+    what += _status_and_flags(document) + (f", on {change.cause.event_type}" if before == document.status else "")
     return f"{document.updated_at:%H:%M:%S}Z  {document.subject:<29}  {document.clearance:<7}  {what}"
 
 
-def _notice_line(notice: "Notice") -> str:
+def _notice_line(notice: Notice) -> str:
     about = notice.document_id or notice.access_key or notice.event_id
     return f"{notice.received_at:%H:%M:%S}Z  {notice.app}  {notice.event_type:<28}  {about}"

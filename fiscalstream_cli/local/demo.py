@@ -1,18 +1,18 @@
 """The demo: plays a day, reads the status topic as any subscriber does, and checks how each document ended."""
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from pathlib import Path
 
 import aiohttp
-from aiokafka import TopicPartition
 
 from fiscalstream import Change, Client, Document, simulator, subscribe
 from fiscalstream.errors import NeedsOperatorError, TryAgainError
-from fiscalstream.kafka.connection import KAFKA_TROUBLE, reading
+from fiscalstream.kafka.connection import KAFKA_TROUBLE
 from fiscalstream.kafka.installation import prepare
+from fiscalstream.kafka.progress import wait_for_workers
+from fiscalstream.retries import retry
 from fiscalstream.settings import Settings
 from fiscalstream.simulator import Case, Outcome, Webhook
 from fiscalstream_cli.local import demo_day, demo_report
@@ -22,8 +22,12 @@ _SETTLE_SECONDS = 180
 _GRACE_SECONDS = 15  # for the spool to drain and the subscriber to catch up, once the worker is idle
 
 
+class _WrongOutcomeError(NeedsOperatorError):
+    """A document is not as its case expects, or not yet."""
+
+
 async def play(settings: Settings, directory: Path) -> str:
-    """Returns a subject worth a look. Raises NeedsOperatorError unless every document ended as it should."""
+    """Returns a subject to show as an example. Raises NeedsOperatorError unless every document ended as it should."""
     day = demo_day.plan(min(settings.apps), _count_a_day(directory / "demo-days"))
     async with Client(settings) as client:
         demo = _Demo(settings, client, day)
@@ -32,7 +36,9 @@ async def play(settings: Settings, directory: Path) -> str:
             done, _ = await asyncio.wait([subscriber, playing], return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         except (aiohttp.ClientError, *KAFKA_TROUBLE) as error:
-            raise TryAgainError(f"the demo lost touch with a service ({type(error).__name__}): run it again") from None
+            raise TryAgainError(
+                f"the demo lost its connection to a service ({type(error).__name__}): run it again"
+            ) from None
         finally:
             subscriber.cancel()
             playing.cancel()
@@ -41,7 +47,7 @@ async def play(settings: Settings, directory: Path) -> str:
 
 
 def _count_a_day(file: Path) -> int:
-    """One mark for each day begun."""
+    """Counts this day, and returns how many came before it. The file holds one character for each."""
     played = file.stat().st_size if file.exists() else 0
     write_private(file, "|" * (played + 1))
     return played
@@ -57,7 +63,7 @@ class _Demo:
         self._on_change: Callable[[Change], None] = lambda _: None
 
     async def follow(self) -> None:
-        """Earlier days are on the topic too, and are passed over."""
+        """Earlier days are on the topic too, and are skipped."""
         async with aclosing(subscribe(None, settings=self._settings)) as changes:
             async for change in changes:
                 document, last = change.document, self._documents.get(change.document.subject)
@@ -85,16 +91,15 @@ class _Demo:
         answers = await simulator.play(webhooks, url, app.secret.get_secret_value(), token=token, at_once=at_once)
         if refused := sorted(set(answers) - {200}):
             raise NeedsOperatorError(f"the ingress answered the demo with {refused[0]}: see its last lines above")
+        await self._until_idle()  # so that the grace period starts once the worker is idle
+        await retry(lambda: self._check(cases), on=_WrongOutcomeError, every=0.5, within=_GRACE_SECONDS)
+
+    async def _check(self, cases: Sequence[Case]) -> None:
         await self._until_idle()
-        deadline = time.monotonic() + _GRACE_SECONDS
-        while faults := [fault for case in cases if (fault := await self._fault(case))]:
-            if time.monotonic() > deadline:
-                raise NeedsOperatorError(
-                    f"{len(faults)} of {len(cases)} documents did not end as they should ({faults[0]}): "
-                    "please report it"
-                )
-            await asyncio.sleep(0.5)
-            await self._until_idle()
+        if faults := [fault for case in cases if (fault := await self._fault(case))]:
+            raise _WrongOutcomeError(
+                f"{len(faults)} of {len(cases)} documents did not end as they should ({faults[0]}): please report it"
+            )
 
     async def _fault(self, case: Case) -> str | None:
         read = self._documents.get(case.subject)
@@ -108,11 +113,11 @@ class _Demo:
 
     async def _until_idle(self) -> None:
         """A right status proves nothing while a late event is still to be processed."""
-        installation, deadline = await prepare(self._settings), time.monotonic() + _SETTLE_SECONDS
-        places = [TopicPartition(installation.topics.deliveries, n) for n in range(installation.partitions)]
-        async with reading(self._settings, group_id=self._settings.topic_prefix) as kafka:
-            # In this order: a hop is in the topic before the offset that caused it is committed.
-            while {place: await kafka.committed(place) or 0 for place in places} != await kafka.end_offsets(places):
-                if time.monotonic() > deadline:
-                    raise TryAgainError(f"the worker was not done after {_SETTLE_SECONDS} s: see its last lines above")
-                await asyncio.sleep(0.2)
+        installation = await prepare(self._settings)
+        try:
+            async with asyncio.timeout(_SETTLE_SECONDS):
+                await wait_for_workers(self._settings, installation)
+        except TimeoutError:
+            raise TryAgainError(
+                f"the worker was not done after {_SETTLE_SECONDS} s: see its last lines above"
+            ) from None

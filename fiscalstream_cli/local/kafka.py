@@ -1,6 +1,5 @@
 """Apache Kafka as a child process: one KRaft node that is both broker and controller."""
 
-import asyncio
 import subprocess
 import uuid
 from base64 import urlsafe_b64encode
@@ -15,6 +14,7 @@ from fiscalstream import hosting
 from fiscalstream.errors import NeedsOperatorError, TryAgainError
 from fiscalstream.kafka.connection import probe
 from fiscalstream.logs import log
+from fiscalstream.retries import retry
 from fiscalstream.settings import Settings
 from fiscalstream_cli.local.children import Watch, child, exit_on_signals
 from fiscalstream_cli.local.java import KAFKA_VERSION, class_path, java
@@ -107,11 +107,5 @@ async def node(start: Sequence[str], directory: Path, **options: Any) -> AsyncIt
 
 async def _announce(port: int) -> None:
     settings = Settings.model_construct(kafka_bootstrap=f"127.0.0.1:{port}")
-    while True:
-        try:
-            await probe(settings)
-        except TryAgainError:
-            await asyncio.sleep(0.5)
-        else:
-            log.info("Kafka listening", version=KAFKA_VERSION, bootstrap=settings.kafka_bootstrap)
-            return
+    await retry(lambda: probe(settings), on=TryAgainError, every=0.5)
+    log.info("Kafka listening", version=KAFKA_VERSION, bootstrap=settings.kafka_bootstrap)

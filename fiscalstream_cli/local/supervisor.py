@@ -1,12 +1,11 @@
-"""Kafka, an ingress and a worker, started and stopped as one."""
+"""The supervisor of `fiscalstream dev`: it starts and stops Kafka, an ingress and a worker."""
 
 import asyncio
 import shlex
 import shutil
 import sys
-import time
 from collections.abc import Coroutine, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +15,7 @@ import uvloop
 from fiscalstream import hosting, logs
 from fiscalstream.errors import TryAgainError
 from fiscalstream.kafka.installation import prepare
+from fiscalstream.retries import retry
 from fiscalstream.settings import Settings
 from fiscalstream_cli import output
 from fiscalstream_cli.local import demo, kafka
@@ -29,7 +29,7 @@ _UNFINISHED = "the demo was stopped before its end: run it again"
 
 
 def run(directory: Path, ports: Ports, *, with_demo: bool, once: bool) -> None:
-    """Runs until SIGTERM or Ctrl-C, or with `once` until the demo has passed. A service's death ends all."""
+    """Runs until SIGTERM or Ctrl-C, or with `once` until the demo has passed. If one service exits, all are stopped."""
     exit_on_signals(f"fiscalstream: {_UNFINISHED}" if once else 0)
     with hosting.exclusive(directory), hosting.exclusive(directory / "kafka"):
         keep_out_of_git()
@@ -110,26 +110,19 @@ class _Supervisor:
 
 
 async def _topics_exist(settings: Settings) -> bool:
-    """Done here, before the services start, so that neither has a Kafka in the making to warn of."""
-    deadline = time.monotonic() + _START_SECONDS
-    while True:
-        try:
-            return bool(await prepare(settings))
-        except TryAgainError:
-            if time.monotonic() > deadline:
-                raise
-        await asyncio.sleep(0.3)
+    """Creates the topics before the services start, so that they do not warn about a Kafka that is still starting."""
+    return bool(await retry(lambda: prepare(settings), on=TryAgainError, every=0.3, within=_START_SECONDS))
 
 
 async def _are_ready(*urls: str) -> bool:
-    """Has no deadline: a worker that gets nowhere exits by itself."""
-    async with aiohttp.ClientSession() as http:
+    """Needs no deadline: a worker that makes no progress exits by itself."""
+
+    async def ask_all() -> None:
         for url in urls:
-            while True:
-                with suppress(aiohttp.ClientError, TimeoutError):
-                    async with http.get(f"{url}/readyz", raise_for_status=True):
-                        break
-                await asyncio.sleep(0.2)
+            async with aiohttp.request("GET", f"{url}/readyz", raise_for_status=True):
+                pass
+
+    await retry(ask_all, on=(aiohttp.ClientError, TimeoutError), every=0.2)
     return True
 
 

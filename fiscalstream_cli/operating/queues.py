@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.settings import Settings
+from fiscalstream_cli.output import counted
 from ingress.disk_queue import QUARANTINE, SPOOL, DiskQueue
 from ingress.quarantine import Quarantine
 from ingress.service import open_quarantine, open_spool
@@ -42,4 +43,4 @@ def _opened(directory: Path, name: str, opener: Callable[[], Queue]) -> Iterator
 
 
 def deliveries(count: int) -> str:
-    return f"{count:,} {'delivery' if count == 1 else 'deliveries'}"
+    return counted(count, "delivery", "deliveries")

@@ -13,7 +13,7 @@ def write(view: str, position: Position) -> str:
 
 
 def read(view: str, cursor: str | None, *types: type) -> Position | None:
-    """Raises BadRequestError unless the cursor is of this view, with values of these types."""
+    """Raises BadRequestError unless the cursor belongs to this view, with values of these types."""
     if cursor is None:
         return None
     try:

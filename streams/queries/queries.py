@@ -1,4 +1,4 @@
-"""The questions that the API and the console ask, each answered for the whole installation.
+"""The queries of the API and the console, each answered for the whole installation.
 
 Items are JSON text, cut from the stored records, so that an answer is exactly what was published.
 """
@@ -54,7 +54,7 @@ class Queries:
         filters = await self._given(wanted)
         if wanted.updated_since:
             return await self._list(
-                "documents_updated", wanted, 2, filters=filters, since=to_millis(wanted.updated_since)
+                "documents_updated", wanted, 2, filters=filters, since=to_millis(str(wanted.updated_since))
             )
         return await self._list("documents", wanted, 1, filters=filters)
 
@@ -115,7 +115,7 @@ class Queries:
         return _now() - self._overdue_after
 
     async def _given(self, wanted: Filters) -> dict[str, Any]:
-        """A filter by issuer also finds the documents that name none and count under it."""
+        """A filter by issuer also finds documents that name no issuer, if their company is known to belong to it."""
         filters: dict[str, Any] = wanted.given()
         if issuer := filters.get("issuer_tax_id"):
             filters["issuer_tax_id"] = [issuer, *await issuers.companies_under(self.router, issuer)]

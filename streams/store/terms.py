@@ -4,24 +4,29 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from operator import itemgetter
 
+from fiscalstream.filters import DocumentCriteria, Filters, Indexed, NoticeCriteria
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.tffiscal.access_key import without_leading_zeros
 
+
+def _letters(criteria: type[Filters]) -> dict[str, str]:
+    marks = ((name, mark) for name, field in criteria.model_fields.items() for mark in field.metadata)
+    return {name: mark.letter for name, mark in marks if isinstance(mark, Indexed)}
+
+
 # A term is a filter's letter and then its value in hexadecimal, so no text can be read as query syntax.
-_LETTERS = {
-    "app": "g", "kind": "h", "company_id": "i", "issuer_tax_id": "j", "status": "k", "clearance": "l", "month": "m",
-    "series": "n", "id": "o", "number": "p", "access_key": "q", "dps_id": "r", "flag": "s",
-    "event_type": "t", "document_id": "u",
-}  # fmt: skip
-_SHARED = ("app", "kind", "company_id", "status", "clearance", "month", "series")  # by many documents
+_OF_DOCUMENTS, _OF_NOTICES = _letters(DocumentCriteria), _letters(NoticeCriteria)
+_LETTERS = _OF_DOCUMENTS | _OF_NOTICES
+_SHARED = ("app", "kind", "company_id", "status", "clearance", "month", "series")  # cached, as many have the same
+_OWN = tuple(name for name in _OF_DOCUMENTS if name not in (*_SHARED, "issuer_tax_id", "flag"))
 _shared_values = itemgetter(*_SHARED)
 
-Wanted = Mapping[str, str | Sequence[str]]  # by filter: its value, or several of which any will do
+Wanted = Mapping[str, str | Sequence[str]]  # by filter: its value, or several values of which one must match
 
 
 def of_document(document: State, issuer: str | None) -> str:
     found = [_shared_terms(issuer, *_shared_values(document))]
-    for name in ("id", "number", "access_key", "dps_id"):
+    for name in _OWN:
         if value := document[name]:
             found.append(_term(name, value))
     for flag in document["flags"]:
@@ -32,8 +37,7 @@ def of_document(document: State, issuer: str | None) -> str:
 
 
 def of_notice(notice: State) -> str:
-    names = ("app", "event_type", "document_id", "access_key")
-    return " ".join(_term(name, notice[name]) for name in names if notice[name])
+    return " ".join(_term(name, notice[name]) for name in _OF_NOTICES if notice[name])
 
 
 def query(wanted: Wanted) -> str:

@@ -46,7 +46,7 @@ async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
 
 @web.middleware
 async def _behind_sign_in(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """A route is closed unless it is named as public."""
+    """Every route needs a session unless its name is in `_PUBLIC`."""
     if request.match_info.route.name in _PUBLIC or session.is_open(request):
         return await handler(request)
     comes_back = request.method == "GET" and request.raw_path != ROOT

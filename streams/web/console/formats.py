@@ -38,7 +38,7 @@ def excerpt(payload: Any) -> Excerpt:
 
 def moment(texts: Texts, when: datetime, style: str = "minute") -> Markup:
     """In Brasília time, until the page's script puts it in the reader's zone."""
-    shown = when.astimezone(SAO_PAULO).strftime(texts(f"format.{style}"))
+    shown = texts.time(when.astimezone(SAO_PAULO), style)
     return Markup('<time datetime="{}" data-style="{}">{}</time>').format(write_time(when), style, shown)
 
 
@@ -49,11 +49,6 @@ def age(texts: Texts, when: datetime) -> str:
     if minutes < 60:
         return texts("age.minutes", n=minutes)
     return texts("age.hours", n=minutes // 60) if minutes < 48 * 60 else texts("age.days", n=minutes // (24 * 60))
-
-
-def month_name(texts: Texts, month: str) -> str:
-    year, number = month.split("-")
-    return texts("format.month", name=texts("format.months").split()[int(number) - 1], year=year)
 
 
 def kind_name(kind: str) -> str:

@@ -3,12 +3,17 @@
 import re
 import tomllib
 from collections.abc import Iterator
+from datetime import datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
 
 from streams.web.console.addresses import ROOT, redirect
+
+if TYPE_CHECKING:
+    from babel import Locale
 
 routes = web.RouteTableDef()
 _COOKIE = "fiscalstream_language"
@@ -25,14 +30,36 @@ class Texts:
     def __call__(self, name: str, /, **values: object) -> str:
         return self.all[name].format(**values)
 
+    @cached_property
+    def _locale(self) -> "Locale":
+        """Babel is imported on first use: it takes about 7 MiB, which a worker that shows no page can save."""
+        from babel import Locale
+
+        return Locale.parse(self("format.locale"), sep="-")
+
     def count(self, name: str, n: int) -> str:
-        return self(f"{name}.{'one' if n == 1 else 'other'}", n=self.number(n))
+        """A text in the plural form for `n`. Zero is plural, although CLDR makes it singular in Portuguese."""
+        form = f"{name}.{self._locale.plural_form(n)}"
+        return self(form if n and form in self.all else f"{name}.other", n=self.number(n))
 
     def number(self, n: int) -> str:
-        return f"{n:,}".replace(",", self("format.thousands"))
+        from babel.numbers import format_decimal
+
+        return format_decimal(n, locale=self._locale)
+
+    def time(self, when: datetime, style: str) -> str:
+        """In the time zone of `when`, by the CLDR pattern `format.<style>`."""
+        from babel.dates import format_datetime
+
+        return format_datetime(when, self(f"format.{style}"), locale=self._locale)
+
+    def month(self, month: str) -> str:
+        """From YYYY-MM."""
+        year, number = month.split("-")
+        return self("format.month", name=self._locale.months["stand-alone"]["wide"][int(number)].title(), year=year)
 
     def of(self, group: str, code: str, part: str = "name") -> str:
-        """A code that the vendor or a later release added has no text: it is its own name."""
+        """A code that the vendor or a later release added has no text, so the code itself is shown as its name."""
         return self.all.get(f"{group}.{code}.{part}", code if part == "name" else "")
 
 

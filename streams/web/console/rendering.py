@@ -7,7 +7,7 @@ from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fiscalstream import tax_ids
-from fiscalstream.models import ATTENTION_REASONS, FLAGS, STATUSES
+from fiscalstream.models import ATTENTION_REASONS, CLEARANCES, FLAGS, LISTED_STATUSES
 from fiscalstream.tffiscal.catalogue import EVENT_TYPES, KINDS
 from streams.web.console import formats, session
 from streams.web.console.addresses import url
@@ -28,7 +28,8 @@ def _environment(texts: Texts) -> Environment:
         url=url,
         LANGUAGES=LANGUAGES,
         KINDS=list(KINDS),
-        LISTED_STATUSES=[status for status in STATUSES if status != "merged"],
+        LISTED_STATUSES=LISTED_STATUSES,
+        CLEARANCES=CLEARANCES,
         FLAGS=FLAGS,
         ATTENTION_REASONS=ATTENTION_REASONS,
         NOTICE_TYPES=[event.name for event in EVENT_TYPES.values() if event.becomes == "notice"],
@@ -37,7 +38,7 @@ def _environment(texts: Texts) -> Environment:
         number=texts.number,
         moment=partial(formats.moment, texts),
         age=partial(formats.age, texts),
-        month_name=partial(formats.month_name, texts),
+        month_name=texts.month,
         kind_name=formats.kind_name,
         grouped=formats.grouped,
         tax_id=tax_ids.formatted,

@@ -39,7 +39,7 @@ def _key(request: web.Request) -> str:
 
 
 def _is_https(request: web.Request) -> bool:
-    """A proxy's word needs no checking: a false one only makes the sender's own cookie stricter."""
+    """Forwarding headers are trusted: a forged one only makes the sender's own cookie stricter."""
     schemes = [hop.get("proto", "") for hop in request.forwarded]
     schemes += request.headers.get("X-Forwarded-Proto", "").split(",")
     return request.secure or "https" in (scheme.strip().lower() for scheme in schemes)

@@ -9,7 +9,7 @@ from fiscalstream.tffiscal.catalogue import EVENT_TYPES, KINDS
 Effect = Literal["version", "nothing", "taken_over", "no_version"]
 
 _KEY_FIELDS = (*(kind.prefix + "ChaveAcesso" for kind in KINDS.values()), "chave", "chaveAcesso")
-# These may repeat the date of what they follow: a CT-e's cancellation has the authorization's.
+# Breaks ties between events with the same date. A CT-e's cancellation, for one, carries its authorization's date.
 _SEQUENCE = ("contingency_issued", "rejected", "authorized", "cancel_requested", "cancel_denied", "canceled")
 
 
@@ -18,17 +18,17 @@ class Step(NamedTuple):
     dated: datetime | None
     is_late: bool
     effect: Effect
-    other_key: str | None  # where it is not about the key that the document shows
+    other_key: str | None  # set if the event is about another key than the document's current one
 
 
 def timeline(document: Document, entries: list[HistoryEntry], *, from_the_start: bool) -> list[Step]:
     """In the order applied. An event is late if one on the same page happened after it and was received before it."""
-    places = [(entry.received_at, place) for entry in entries if (place := _place(entry))]
+    positions = [(entry.received_at, position) for entry in entries if (position := _position(entry))]
     claimed: set[str | None] = set()
     steps = []
     for entry in entries:
-        place, key = _place(entry), _key(entry)
-        is_late = place is not None and any(at < entry.received_at and other > place for at, other in places)
+        position, key = _position(entry), _key(entry)
+        is_late = position is not None and any(at < entry.received_at and other > position for at, other in positions)
         effect: Effect = "nothing"
         if entry.version is not None:
             effect = "version"
@@ -39,13 +39,13 @@ def timeline(document: Document, entries: list[HistoryEntry], *, from_the_start:
         if not _is_keyed(entry):
             claimed.add(key)
         steps.append(
-            Step(entry, place[0] if place else None, is_late, effect, key if key != document.access_key else None)
+            Step(entry, position[0] if position else None, is_late, effect, key if key != document.access_key else None)
         )
     return steps
 
 
-def _place(entry: HistoryEntry) -> tuple[datetime, int] | None:
-    """Where it stands among the things that happened. A refused cancellation has only the issue's date, so nowhere."""
+def _position(entry: HistoryEntry) -> tuple[datetime, int] | None:
+    """A sort key for when it happened. None for a refused cancellation, which carries only the date of issue."""
     happened = entry.event_type.rpartition(".")[2]
     if entry.occurred_at is None or happened == "cancel_rejected":
         return None

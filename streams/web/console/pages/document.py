@@ -44,7 +44,7 @@ async def document(request: web.Request) -> web.Response:
 
 
 async def _notices(queries: Queries, document: Document) -> list[Notice]:
-    """The latest that name its key or its id. Companies and kinds reuse ids, so a notice must not contradict it."""
+    """The latest that name its key or its id. Ids are reused, so one with another key or kind is left out."""
     keys = {None, document.access_key, *(other.access_key for other in document.other_keys)}
     found: dict[str, Notice] = {}
     for name, value in (("access_key", document.access_key), ("document_id", document.id)):

@@ -1,4 +1,4 @@
-"""The morning's first page: is the feed alive, and what needs somebody?"""
+"""The overview: whether events are arriving, and how many documents need attention."""
 
 from collections import Counter
 from datetime import UTC, datetime, timedelta

@@ -22,7 +22,7 @@ _NARROWING = DocumentFilters.model_fields.keys() - {"app", "limit"}
 
 @routes.get("/documents")
 async def search(request: web.Request) -> web.Response:
-    """Shows the first reading of the text that finds anything, or the one chosen `by` the reader."""
+    """Searches by the first filter that finds the text, or by the one that the `by` parameter names."""
     queries, text = request.config_dict[WORKER].queries, request.query.get("q", "").strip()
     if len(text) > limits.ID_CHARS:
         raise BadRequestError(f"q is longer than {limits.ID_CHARS} characters")
@@ -44,7 +44,7 @@ async def search(request: web.Request) -> web.Response:
 
 
 async def _rows(queries: Queries, wanted: DocumentFilters, item: str) -> list[tuple[Document, KeyStatus | None]]:
-    """A document that was found by a key or a number is listed with how that key stands, not the one that it shows."""
+    """A document found by a key or a number is listed with that key's status, which may not be the document's."""
     document, access_keys = Document.model_validate_json(item), [wanted.access_key]
     if wanted.number and not wanted.access_key:
         access_keys = [one["access_key"] for one in numbered(document.model_dump(), wanted.number, wanted.series)]

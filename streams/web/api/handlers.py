@@ -1,0 +1,89 @@
+"""What each route of the query API answers. A handler gets the request and its validated filters."""
+
+import orjson
+from aiohttp import web
+
+from fiscalstream import filters, subjects
+from fiscalstream.errors import BadRequestError
+from streams.queries import books
+from streams.queries.queries import Queries
+from streams.web.api.context import WORKER
+from streams.web.api.problems import problem
+from streams.web.export.download import month_file
+
+
+async def documents(request: web.Request, wanted: filters.DocumentFilters) -> web.Response:
+    return json_response((await _queries(request).documents(wanted)).json())
+
+
+async def document(request: web.Request, _: filters.Filters) -> web.Response:
+    found = await _queries(request).document(subject := _subject(request))
+    return json_response(found.encode()) if found else _unknown(subject)
+
+
+async def key(request: web.Request, wanted: filters.AppFilter) -> web.Response:
+    access_key = filters.KeyInPath.of(request.match_info.items()).access_key
+    if found := await _queries(request).key(access_key, wanted.app):
+        return json_response(orjson.dumps(found))
+    return problem(404, f"no event about the access key {access_key} has arrived")
+
+
+async def history(request: web.Request, paging: filters.Paging) -> web.Response:
+    subject = _subject(request)
+    if not await _queries(request).document(subject):
+        return _unknown(subject)
+    return json_response((await _queries(request).history(subject, paging)).json())
+
+
+async def notices(request: web.Request, wanted: filters.NoticeFilters) -> web.Response:
+    return json_response((await _queries(request).notices(wanted)).json())
+
+
+async def dead_letters(request: web.Request, wanted: filters.DeadLetterFilters) -> web.Response:
+    return json_response((await _queries(request).dead_letters(wanted)).json())
+
+
+async def feed(request: web.Request, _: filters.Filters) -> web.Response:
+    return json_response(orjson.dumps(await _queries(request).feed()))
+
+
+async def attention(request: web.Request, wanted: filters.AttentionFilters) -> web.Response:
+    return json_response((await _queries(request).attention(wanted)).json())
+
+
+async def month_as_csv(request: web.Request, wanted: filters.IssuerFilters) -> web.StreamResponse:
+    return await month_file(request, request.match_info["month"], "csv", wanted)
+
+
+async def month_as_xlsx(request: web.Request, wanted: filters.IssuerFilters) -> web.StreamResponse:
+    return await month_file(request, request.match_info["month"], "xlsx", wanted)
+
+
+async def month(request: web.Request, wanted: filters.BookFilters) -> web.Response:
+    return json_response((await books.summaries(_queries(request).router, request.match_info["month"], wanted)).json())
+
+
+async def for_a_peer(request: web.Request, _: filters.Filters) -> web.Response:
+    """Answers another worker's query from this worker's own partitions."""
+    try:
+        question, local = orjson.loads(await request.read()), _queries(request).router.local
+        return json_response(orjson.dumps(await local.answer(request.match_info["view"], **question)))
+    except (KeyError, TypeError, ValueError):
+        raise BadRequestError("this is not a query that a worker of this release sends") from None
+
+
+def json_response(body: bytes) -> web.Response:
+    return web.Response(body=body, content_type="application/json", headers={"Cache-Control": "no-store"})
+
+
+def _queries(request: web.Request) -> Queries:
+    return request.config_dict[WORKER].queries
+
+
+def _subject(request: web.Request) -> str:
+    """From the path as it was sent: decoding it first would turn a %2F in an id into a separator."""
+    return subjects.canonical(request.rel_url.raw_path.split("/", 3)[3])
+
+
+def _unknown(subject: str) -> web.Response:
+    return problem(404, f"no document has the subject {subject}: /v1/documents?id= searches by id")
