@@ -38,7 +38,7 @@ async def whole_job(status: Records, outcomes: Mapping[str, Outcome]) -> None:
 
 
 async def last_documents(status: Records) -> dict[bytes, bytes]:
-    """Less what depends on when, and in which order, the hops arrived."""
+    """Without the fields that depend on when, and in which order, the hops arrived."""
     last = {}
     async for key, value in status:
         document = orjson.loads(value)["data"]["document"] | dict.fromkeys(("version", "updated_at", "status_since"))

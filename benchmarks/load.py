@@ -62,7 +62,7 @@ class Load:
 
 
 class _Connection(asyncio.Protocol):
-    """Knows one answer only: a 200 with no body."""
+    """Parses only one kind of answer: a 200 with no body."""
 
     def __init__(self, load: Load) -> None:
         self._load, self._head, self._request = load, b"", -1

@@ -6,18 +6,14 @@ from pathlib import Path
 from benchmarks import chart, tables
 from benchmarks.contenders import ROOT
 from benchmarks.results import Results
-from benchmarks.targets import TARGETS
 
 RESULTS, PAGE, CHART = Path("benchmarks/results"), Path("docs/performance.md"), Path("docs/images/performance.svg")
 _GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def show(home: Path, part: str) -> None:
-    results = Results(home / RESULTS)
-    for target in TARGETS:
-        if target.part == part:
-            value, limit = tables.number(target.value(results)), f"{target.limit:,g}"
-            print(f"  {target.verdict(results):6} {value:>7}  at most {limit:<6} {target.label}")
+    _, draw = tables.SECTIONS[part]
+    print(draw(Results(home / RESULTS)))
 
 
 def write(home: Path) -> None:

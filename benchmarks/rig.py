@@ -1,4 +1,4 @@
-"""One installation on the benchmark's broker: filling its topics, and knowing when they are worked off."""
+"""One installation on the benchmark's broker: filling its topics, and waiting until they are processed."""
 
 import asyncio
 import signal

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from benchmarks import sizing
 from benchmarks.contenders import CONTENDERS
 from benchmarks.parts.latency import RATES
+from benchmarks.ratios import QUERIES, RATIOS
 from benchmarks.results import Results
-from benchmarks.targets import QUERIES, TARGETS
 
 _BYTES = {"TB": 1e12, "GB": 1e9, "MB": 1e6}
 _TIMES = {"days": 86_400, "h": 3600, "min": 60, "s": 1}
@@ -41,7 +41,7 @@ def _grid(results: Results, rows: dict[str, str], columns: dict[str, str]) -> st
 
 
 def _upright(results: Results, columns: dict[str, str], rows: dict[str, str]) -> str:
-    """`_grid`, turned on its side."""
+    """Like `_grid`, with rows and columns swapped."""
     lines = ([label, *(_cell(results, f"{of}.{name}") for of in columns.values())] for label, name in rows.items())
     return _table(["", *columns], lines)
 
@@ -53,13 +53,9 @@ def _hardware(results: Results) -> str:
     return "\n".join(f"- {', '.join(names)}: {where}." for where, names in parts.items())
 
 
-def _targets(results: Results) -> str:
-    rows = (
-        [target.label, number(target.value(results)), f"{target.limit:,g}", target.verdict(results)]
-        for target in TARGETS
-        if target.part in results.parts
-    )
-    return _table(["Measure", "Figure", "At most", ""], rows)
+def _ratios(results: Results) -> str:
+    rows = ([ratio.label, number(ratio.value(results))] for ratio in RATIOS if ratio.part in results.parts)
+    return _table(["", "Ratio"], rows)
 
 
 def _workers(results: Results) -> str:
@@ -143,7 +139,7 @@ def _sizing(results: Results) -> str:
         "Partitions": lambda size: str(size.partitions),
         "Workers' disk a year, in all": lambda size: _in_units(size.worker_bytes_a_year, _BYTES),
         "Kafka's disk a year, per replica": lambda size: _in_units(size.kafka_bytes_a_year, _BYTES),
-        "Restoring one worker's share of a year": lambda size: _in_units(size.restore_seconds_a_year, _TIMES),
+        "Restoring one worker's partitions after a year": lambda size: _in_units(size.restore_seconds_a_year, _TIMES),
     }
     sizes = [sizing.size(results, volume) for volume in sizing.VOLUMES]
     head = ["Documents a day", *(f"{volume:,}" for volume in sizing.VOLUMES)]
@@ -153,7 +149,7 @@ def _sizing(results: Results) -> str:
 # By the name in the page's marker: the parts that it needs, and what draws it.
 SECTIONS: dict[str, tuple[tuple[str, ...], Callable[[Results], str]]] = {
     "chart": (("workers",), lambda _: "![CPU per delivery of each contender](images/performance.svg)"),
-    "targets": (("workers",), _targets),
+    "ratios": (("workers",), _ratios),
     "workers": (("workers",), _workers),
     "scale": (("scale",), _scale),
     "ingress": (("ingress",), _ingress),

@@ -3,7 +3,7 @@
     python examples/erp_mirror.py erp.db
 
 Kill it whenever you like. Kafka then hands some changes over again, and the version stored beside
-each document, in the same transaction as the change's effects, tells which.
+each document, in the same transaction as the change's effects, identifies the repeats.
 """
 
 import argparse
@@ -49,7 +49,7 @@ async def mirror(path: str, group: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Mirror every document into SQLite.")
     parser.add_argument("database")
-    parser.add_argument("--group", default="erp-mirror", help="one name to a database: a new one starts from the top")
+    parser.add_argument("--group", default="erp-mirror", help="one group per database; a new group reads everything")
     arguments = parser.parse_args()
     try:
         with suppress(KeyboardInterrupt):

@@ -2,11 +2,11 @@
 
 
 class FiscalstreamError(Exception):
-    """The message is one line that names the cause and the cure, and holds no secret."""
+    """The message is one line that names the cause and the fix, and holds no secret."""
 
 
 class NeedsOperatorError(FiscalstreamError):
-    """Trying again will not help: a setting, a topic or stored data has to be put right."""
+    """Trying again will not help: a setting, a topic or stored data has to be fixed."""
 
 
 class TryAgainError(FiscalstreamError):

@@ -62,10 +62,10 @@ def read_lines(file: BinaryIO, app: str) -> Iterator[Delivery | BadLine]:
 
 
 def _delivery(body: bytes, app: str) -> Delivery:
-    """Read as a worker will read it, so that a mistake is a line number now and not a dead letter later."""
+    """Parses the line as a worker would, so that a mistake is reported now instead of becoming a dead letter."""
     if len(body) > limits.BODY_BYTES:
         raise BadRequestError(_TOO_LONG)
-    # An envelope's own event_id comes before this one.
+    # An envelope's own event_id takes precedence over this hash.
     event_id = sha256(values.as_sent(_in_key_order(values.parse_exactly(body)))).hexdigest()[:20]
     now = from_millis(int(datetime.now(UTC).timestamp() * 1000))
     delivery = Delivery(body, app, event_id=event_id, origin="import", received_at=now)
@@ -85,7 +85,7 @@ def _delivery(body: bytes, app: str) -> Delivery:
 
 
 def _check_times(address: Address) -> None:
-    """A worker drops a time that it cannot read, and orders events without it. A file can be put right first."""
+    """A worker drops a time that it cannot read, and orders events without it. An import can refuse the line."""
     for name in (KINDS[address.names[0]].prefix + ending for ending in _TIMES):
         try:
             if given := address.body.get(name):

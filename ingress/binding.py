@@ -71,7 +71,7 @@ class Binding:
             ) from None
 
     def save(self) -> None:
-        """Writes what has been learned, if anything. On a full disk it stays in memory for the next call."""
+        """Writes the binding if it has changed. On a full disk it stays in memory for the next call."""
         if unsaved := self._unsaved:
             try:
                 self.write(unsaved)

@@ -33,7 +33,7 @@ OUTCOMES = {
     "overloaded": 503,
     "not_stored": 503,
 }
-# No delivery can show that failures of no known app have ended, so they are forgotten this long after the last.
+# A success resets an app's count of failures. An unknown app has none, so its count expires after this long.
 UNKNOWN_APP_SECONDS = 3600
 
 

@@ -63,7 +63,7 @@ class Quarantine(DiskQueue):
             return [self._add(attempt) for attempt in attempts]
 
     def best_attempt(self, entry: Entry, apps: Mapping[str, Credentials]) -> Attempt:
-        """Of an entry's attempts that a configured secret verifies, that with the best note. With none, the first."""
+        """The verified attempt with the best note, or the first attempt if no configured secret verifies any."""
         if credentials := apps.get(entry.delivery.app):
             query = f"SELECT note, {', '.join(_REPEAT_FIELDS)} FROM repeats WHERE entry = ?"
             attempts = [(entry.delivery, entry.note)]

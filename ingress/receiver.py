@@ -68,7 +68,7 @@ class Receiver:
         return web.Response(status=status, text=_REFUSALS[status] + "\n", headers=headers)
 
     async def _sender(self, request: web.BaseRequest) -> str:
-        """The app whose secret or token a request to a wrong URL has, since its breaker counts the failure. Or ""."""
+        """For a request to a wrong URL: the app whose secret or token it has, or "". The failure counts against it."""
         headers = request.headers
         if signature.EVENT not in headers or isinstance(body := await self._body(request), str):
             return ""

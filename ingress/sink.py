@@ -63,7 +63,7 @@ class Sink:
 
     async def _serve(self, publisher: Publisher) -> None:
         self.has_tried.set()
-        await self._drain_some(publisher)  # first, since a broker that connects may still be too slow for requests
+        await self._drain_some(publisher)  # a trial before requests depend on it: a broker may connect yet be slow
         self._failed.clear()
         self._publisher = publisher
         log.info("Publishing to Kafka", topic=publisher.installation.topics.deliveries)

@@ -34,7 +34,9 @@ async def measure(rig: Rig, statuses: Mapping[str, str], documents: int) -> Figu
             some = webhooks[len(sent) : count]
             sent += ((began + n / _PER_SECOND, webhook) for n, webhook in enumerate(some, len(sent)))
             await rig.publisher.publish(as_received(some))
-        await rig.publisher.publish(as_received(rest := webhooks[len(sent) :]))  # the last day must end as told
+        await rig.publisher.publish(
+            as_received(rest := webhooks[len(sent) :])
+        )  # the last day must be sent whole for its outcomes to hold
         sent += ((time.perf_counter(), webhook) for webhook in rest)
         ended = await download
     with file.open(encoding="utf-8-sig", newline="") as lines:

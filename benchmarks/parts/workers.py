@@ -1,4 +1,4 @@
-"""Each stream processor works off the same backlogs. They take turns, since a shared machine's speed drifts."""
+"""Each stream processor processes the same backlogs. They take turns, since a shared machine's speed drifts."""
 
 from contextlib import AsyncExitStack
 from typing import NamedTuple

@@ -45,7 +45,7 @@ class ConsumerTask:
         async with reading(
             self._settings,
             group_id=self._group,
-            auto_offset_reset="none",  # any other value skips expired records without a word
+            auto_offset_reset="none",  # any other value skips expired records silently
             session_timeout_ms=session,
             heartbeat_interval_ms=min(3000, session // 6),
             metadata_max_age_ms=_METADATA_MAX_AGE_MS,

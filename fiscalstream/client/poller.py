@@ -13,7 +13,7 @@ from fiscalstream.kafka.metadata import describe_topic
 _POLL_SECONDS = 0.2
 _IDLE_CHECK_SECONDS = 2
 _ANSWER_SECONDS = 5  # then another broker may be asked
-# These pass too, though aiokafka does not call them retriable.
+# These are transient too, though aiokafka does not call them retriable.
 _TRANSIENT = (
     errors.RebalanceInProgressError,
     errors.IllegalGenerationError,
@@ -23,7 +23,7 @@ _TRANSIENT = (
 
 
 class TopicDeletedError(Exception):
-    """The topic is gone, or another has its name. The consumer's offsets mean nothing there."""
+    """The topic was deleted or recreated. The consumer's offsets mean nothing there."""
 
 
 class Poller:
@@ -35,7 +35,7 @@ class Poller:
     def __init__(self, consumer: Any, positions: Positions, topic: str, topic_id: str) -> None:
         self._consumer, self._positions, self._topic, self._topic_id = consumer, positions, topic, topic_id
         self._checked_at = time.monotonic()
-        self._checked_fetches: dict[TopicPartition, int | None] = {}  # the time of each partition's last
+        self._checked_fetches: dict[TopicPartition, int | None] = {}  # when each was last fetched
 
     async def next_record(self) -> Any:
         """Waits while Kafka is away. Raises TopicDeletedError, or an error that trying again will not fix."""

@@ -17,7 +17,7 @@ _log = logging.getLogger("fiscalstream")
 
 
 class Positions(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Commits what `handled` was told of, never the consumer's own position, which runs one record ahead.
+    """Commits the records passed to `handled`, never the consumer's own position, which runs one record ahead.
 
     It outlives a consumer, since a subscription starts another when its topic was deleted.
     """
@@ -25,7 +25,7 @@ class Positions(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, topic: str, group: str | None, marker_topic: str) -> None:
         self._topic, self._group, self._marker_topic = topic, group, marker_topic
         self._info: TopicInfo | None = None
-        self._uncommitted: dict[int, int] = {}  # the next offset by partition; with no group, all that is remembered
+        self._uncommitted: dict[int, int] = {}  # the next offset by partition; with no group, the only copy
         self._latest: dict[int, int] | None = None
         self._has_started = False
         self._rebalances = self._sought_at = self._marked_at = 0
@@ -69,7 +69,7 @@ class Positions(ConsumerRebalanceListener):  # type: ignore[misc]
         """Finds where to read each assigned partition from, and resumes it. If it raises, call it again."""
         rebalances, assigned = self._rebalances, self._consumer.assignment()
         # Uncommitted offsets win. A caller that blocks for longer than the session is put out of the group
-        # before it can commit, and going back to the last commit would hand it the same change for ever.
+        # before it can commit, and going back to the last commit would give it the same change for ever.
         offsets = await self._stored_or_first_offsets() | self._uncommitted
         if (rebalances, assigned) != (self._rebalances, self._consumer.assignment()):
             return
@@ -111,7 +111,7 @@ class Positions(ConsumerRebalanceListener):  # type: ignore[misc]
         return {partition.partition: offset for partition, offset in found.items()}
 
     async def out_of_range(self, partition: TopicPartition, offset: int) -> None:
-        """Starts a partition again that was cut short. Raises NeedsOperatorError if unread records are gone."""
+        """Rereads a partition that was truncated. Raises NeedsOperatorError if unread records are gone."""
         first = (await self._consumer.beginning_offsets([partition]))[partition]
         where = f"partition {partition.partition} of {self._topic}"
         if offset < first:

@@ -25,7 +25,7 @@ _CHECKS = {"Describe": Topics._fields, "DescribeConfigs": Topics._fields}
 _TOPICS_OF: dict[Role, dict[str, tuple[str, ...]]] = {
     Role.INGRESS: {"Read": ("installation",), "Write": ("deliveries", "installation"), **_CHECKS},
     Role.WORKER: {"Read": ("deliveries", "rows", "installation"), "Write": Topics._fields, **_CHECKS},
-    Role.SUBSCRIBER: {"Read": ("status", "notices", "installation")},  # its group commits a marker on the last
+    Role.SUBSCRIBER: {"Read": ("status", "notices", "installation")},  # its group commits a marker on installation
     Role.OPERATOR: {
         "Read": ("deliveries", "status", "notices", "installation"),
         "Write": ("deliveries", "installation"),
@@ -73,7 +73,7 @@ async def metadata_with_denials(admin: Any, topics: Topics) -> list[dict[str, An
     return described
 
 
-# Version 8 of Kafka's Metadata request (Kafka 2.3) is the first to tell, and aiokafka stops at 5.
+# Version 8 of Kafka's Metadata request (Kafka 2.3) is the first with authorized operations, and aiokafka stops at 5.
 _TEXT = String("utf-8")
 _PARTITIONS = Array(
     ("error_code", Int16),

@@ -7,7 +7,7 @@ from murmurhash2 import murmurhash2
 
 _KAFKA_SEED = 0x9747B28C
 _LEAST_MESSAGE_BYTES = 1_000_000
-# Settings for which a broker's own default may do. `Topics.faults` judges the outcome.
+# Settings for which a broker's own default may do. `Topics.faults` checks the result.
 _OPTIONAL = (
     "cleanup.policy",
     "retention.bytes",
@@ -24,7 +24,7 @@ class Topics(NamedTuple):
     notices: str
     dead_letters: str
     rows: str  # internal: the table's changelog
-    installation: str  # internal: what is permanent, at offset 0
+    installation: str  # internal: the installation record, at offset 0
 
     @classmethod
     def under(cls, prefix: str) -> "Topics":
@@ -51,7 +51,7 @@ class Topics(NamedTuple):
         if found.partitions < needed:
             yield f"{topic} has {found.partitions} partitions and needs {needed}: add partitions to it"
         policy = config["cleanup.policy"]
-        # Only there is every record alone under its key, or repeated with the same bytes.
+        # Compaction is harmless on those two: their records each have their own key, or repeat exactly.
         if "compact" in policy and topic not in (self.notices, self.installation):
             yield f"{topic} is compacted, which drops records: set its cleanup.policy=delete"
         for name in ("retention.ms", "retention.bytes"):
@@ -74,7 +74,7 @@ class Existing(NamedTuple):
 
 
 def without_refused(config: Mapping[str, str], message: str) -> dict[str, str]:
-    """What to ask for next, after a broker has refused `config` in these words. The same, if nothing can go."""
+    """`config` without the optional settings that the broker's refusal names, or without all if it names none."""
     refused = [name for name in config if name in message] or _OPTIONAL
     return {name: value for name, value in config.items() if name not in refused or name not in _OPTIONAL}
 

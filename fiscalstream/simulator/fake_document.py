@@ -96,7 +96,7 @@ class FakeDocument:
         return Webhook(event_type, str(next(self.event_ids)), body)
 
     def cancellation(self, after: int) -> Webhook:
-        """Of an NF-e, which names it by access key alone."""
+        """An NF-e's cancellation, which names the document by access key alone."""
         data = {"invoice_id": str(8800 + self.serial), "chave": self.key, "protocolo": self._protocol()}
         return self.envelope("invoice.canceled", after, **data)
 

@@ -1,4 +1,4 @@
-"""Invented webhooks about a document of the caller's naming, to be sent one at a time."""
+"""Invented webhooks about a document that the caller names, to be sent one at a time."""
 
 import secrets
 from datetime import UTC, datetime, timedelta
@@ -23,7 +23,7 @@ def happening_now(event_type: str, document_id: str) -> Webhook:
     event_ids = count(10**18 + secrets.randbelow(10**18))
 
     class Named(FakeDocument):
-        """Keeps its key whatever the case, and has no future, so that events count in the order sent."""
+        """Keeps one key in every scenario, and dates no event in the future, so events count in the order sent."""
 
         @property
         def id(self) -> str:

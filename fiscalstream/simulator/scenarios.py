@@ -1,6 +1,6 @@
-"""The things that can happen to a document, each with how it must end.
+"""Scenarios: the sequences of events that a document can go through, each with its expected outcome.
 
-Outcomes are spelled out here, never computed by the lifecycle, so they can catch it out.
+Outcomes are written out here, never computed by the lifecycle, so they are an independent check of it.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,7 @@ class Outcome(NamedTuple):
 
 
 class Case(NamedTuple):
-    """`webhooks` are in the order in which things happened. A case of notices alone has no outcome."""
+    """A scenario played for one document. `webhooks` are in the order of events. Notices alone have no outcome."""
 
     name: str
     subject: str
@@ -142,13 +142,13 @@ def _cancel_denied(doc: FakeDocument) -> Played:
 
 
 def _substituted(doc: FakeDocument) -> Played:
-    """The next case is always its substitute's."""
+    """The next case is always the NFS-e that replaces this one."""
     webhooks = [doc.result("authorized"), doc.email(failure="Caixa postal inexistente")]
     return [*webhooks, doc.result("substituted", _HOUR, ChaveSubstituta=doc.substitute)], Outcome("substituted", "hold")
 
 
 def _inbound(doc: FakeDocument) -> Played:
-    """TF Fiscal documents these as envelopes, but of their data only `motivo`."""
+    """TF Fiscal documents these as envelopes, but documents no field of their data except `motivo`."""
     steps = ("received", "manifest_failed", "manifested", "substituted", "canceled")
     failure = {"manifest_failed": {"motivo": "Prefeitura indisponível"}}
     return [

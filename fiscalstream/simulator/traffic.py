@@ -15,7 +15,7 @@ from fiscalstream.simulator.scenarios import SCENARIOS, SUBSTITUTE, SUBSTITUTED,
 from fiscalstream.simulator.webhook import Webhook
 from fiscalstream.tffiscal.catalogue import EVENT_TYPES
 
-# Invented, with the second in the form that holds letters.
+# Invented. The second is an alphanumeric CNPJ.
 _COMPANIES = (("7001", "11222333000181"), ("7002", "12ABC34501DE35"))
 _SUPPLIER = "", "99888777000100"
 _START = datetime(2026, 12, 10, 11, tzinfo=UTC)
@@ -40,9 +40,9 @@ def day(documents: int = 200, *, seed: int = 1, app: str = "shop", start: dateti
 def cases(
     documents: int, *, seed: int = 1, app: str = "shop", start: datetime = _START, first: int = 1
 ) -> Iterator[Case]:
-    """One case of every kind and then a shop's usual mix, issued over ten hours from `start`.
+    """One case of every scenario and then a shop's usual mix, issued over ten hours from `start`.
 
-    Ids and numbers count from `first`. Calls whose `first` lie twice `documents` apart share none.
+    Ids and numbers count from `first`. Two calls share none if their `first` differ by twice `documents`.
     """
     chance, ids = Random(seed), count(1950000000000000 + 10 * first)
     numbers: defaultdict[object, Iterator[int]] = defaultdict(lambda: count(first))

@@ -8,7 +8,7 @@ _is_sefaz_key = re.compile(r"[0-9]{6}[0-9A-Z]{12}[0-9]{26}").fullmatch
 _is_nfse_key = re.compile(r"[0-9]{9}[0-9A-Z]{12}[0-9]{29}").fullmatch
 _is_dps_id = re.compile(r"DPS[0-9]{8}[0-9A-Z]{12}[0-9]{22}").fullmatch
 _PASTED = re.compile(r"(?:NFCE|NFSE|NFS|NFE|CTE|DCE)?([0-9A-Z]{44}|[0-9A-Z]{50})")
-_WEIGHTS = tuple(2 + place % 8 for place in range(43))[::-1]
+_WEIGHTS = tuple(2 + position % 8 for position in range(43))[::-1]
 _ZEROS = ord("0") * sum(_WEIGHTS)
 # By the IBGE code with which an access key, or a municipality's code, begins.
 _STATES = {
@@ -42,7 +42,7 @@ def issuer_and_month(key: str) -> tuple[str, str | None]:
 
 
 def state(key: str) -> str | None:
-    """Of a well-formed key: SP, say."""
+    """The state in a well-formed key, such as SP."""
     return _STATES.get(key[:2])
 
 

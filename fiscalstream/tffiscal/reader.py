@@ -53,7 +53,7 @@ def read_fact(delivery: Delivery, address: Address) -> Fact:
 
 
 def stored_fact(delivery: Delivery) -> Fact | None:
-    """The fact in a delivery that was accepted once. None if it took an earlier release to read it."""
+    """The fact in a delivery that was accepted once. None if only an earlier release could read it."""
     try:
         address = locate(delivery)
         return None if address.becomes == "notice" else read_fact(delivery, address)
@@ -62,7 +62,7 @@ def stored_fact(delivery: Delivery) -> Fact | None:
 
 
 def may_be_rejection(body: bytes) -> bool:
-    """True of every rejection and of few other bodies, at a small part of the cost of reading one."""
+    """A cheap check without parsing: true for every rejection, and for few other bodies."""
     return b"negada" in body.lower() or b"\\u00" in body
 
 

@@ -34,7 +34,7 @@ def key_for(delivery: Delivery) -> str:
     """The key under which a delivery and all its repeats are written. Never raises."""
     try:
         return locate(delivery).key
-    except Exception:  # a fault in the reader too: the worker makes that one dead letter
+    except Exception:  # even a bug in the reader: the worker will make it a dead letter
         return hash_key(delivery)
 
 

@@ -10,14 +10,14 @@ from fiscalstream.tffiscal.access_key import is_well_formed
 from fiscalstream.tffiscal.catalogue import EVENT_TYPES, KINDS, kind_named
 from fiscalstream.tffiscal.routing import locate
 
-# A name and its text or whole number, wherever they stand: the body may be cut short, or no UTF-8.
+# Finds a field with a string or integer value anywhere, since the body may be truncated or not UTF-8.
 _MEMBER = re.compile(rf'"(\w{{1,20}})"\s*:\s*("(?:[^"\\]|\\.){{1,{limits.ID_CHARS}}}"|[0-9]{{1,50}}(?=\s*[,}}]))')
 _KEY_NAMES = ("chave", "chaveAcesso", "nfeChaveAcesso")
 
 
 def named_subjects(delivery: Delivery) -> list[str]:
     """Never raises. A notice names none, since it could change no status."""
-    with suppress(Exception):  # a fault in the reader too, which may be what made the dead letter
+    with suppress(Exception):  # even a bug in the reader, which may have caused the dead letter
         address = locate(delivery)
         return [] if address.becomes == "notice" else [address.key]
     found = _members(delivery.body)

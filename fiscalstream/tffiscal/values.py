@@ -55,7 +55,7 @@ def parse(body: bytes) -> Json:
     try:
         parsed = orjson.loads(body)
     except orjson.JSONDecodeError:
-        return parse_exactly(body)  # valid JSON still, if its fault is half an emoji or 1e999
+        return parse_exactly(body)  # orjson refuses lone surrogates and 1e999, which are valid JSON
     return _checked(parsed, body)
 
 
@@ -67,7 +67,7 @@ def parse_exactly(body: bytes) -> Json:
         raise UnreadableError(Why.TOO_DEEP) from None
     except ValueError:  # from `int` too, for NaN and Infinity
         raise UnreadableError(Why.NOT_JSON) from None
-    whole: Json = _mapped(_checked(parsed, body), _without_halves)
+    whole: Json = _mapped(_checked(parsed, body), _without_lone_surrogates)
     return whole
 
 
@@ -89,8 +89,8 @@ def as_sent(value: object) -> bytes:
     return orjson.dumps(_mapped(value, lambda text: orjson.Fragment(text.encode()) if type(text) is _Number else text))
 
 
-def _without_halves(text: str) -> str:
-    """Half an emoji, which a sender leaves when it cuts text short, cannot be written as UTF-8."""
+def _without_lone_surrogates(text: str) -> str:
+    """Replaces lone surrogates, which UTF-8 cannot encode. A sender leaves one when it cuts an emoji in half."""
     return text if text.isascii() else _LONE_SURROGATE.sub("\ufffd", text)
 
 

@@ -13,7 +13,7 @@ from fiscalstream.errors import NeedsOperatorError
 
 Watch = asyncio.Task[None]
 _STOP_SECONDS = 25
-# Nothing is ever written to its input, which ends when we do, even by kill -9.
+# A shell that kills the child once this process is gone, even by kill -9: its input is our pipe, which then closes.
 _GUARD = 'trap "" INT TERM HUP; read -r nothing; kill -9 "$0"'
 
 
@@ -32,7 +32,7 @@ async def child(name: str, command: Sequence[str], log: str, **options: Any) -> 
             stderr=DEVNULL,
             start_new_session=options.get("start_new_session", False),
         )
-        async with hosting.running(_outlive(process, name, log)) as (watch,):
+        async with hosting.running(_fail_on_exit(process, name, log)) as (watch,):
             yield watch
     finally:
         with suppress(ProcessLookupError, TimeoutError):
@@ -44,7 +44,7 @@ async def child(name: str, command: Sequence[str], log: str, **options: Any) -> 
             await one.wait()
 
 
-async def _outlive(process: asyncio.subprocess.Process, name: str, log: str) -> None:
+async def _fail_on_exit(process: asyncio.subprocess.Process, name: str, log: str) -> None:
     status = await process.wait()
     await asyncio.sleep(0.2)  # a signal to the whole group may have reached the child first
     how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"

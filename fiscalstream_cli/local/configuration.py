@@ -1,4 +1,4 @@
-"""The settings of `fiscalstream dev`: the user's own where they can do no harm, and the rest made up."""
+"""The settings of `fiscalstream dev`: the user's own, except those that point to another installation."""
 
 import os
 import re
@@ -89,13 +89,13 @@ def keep_out_of_git() -> None:
 
 
 def write_private(path: Path, text: str) -> None:
-    """Whole or not at all, and never readable by others."""
-    draft = path.with_name(f"{path.name}.{os.getpid()}")
+    """Replaces the file atomically. Only this user can read it."""
+    temporary = path.with_name(f"{path.name}.{os.getpid()}")
     try:
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        draft.touch(mode=0o600)
-        draft.write_text(text, "utf-8")
-        draft.replace(path)
+        temporary.touch(mode=0o600)
+        temporary.write_text(text, "utf-8")
+        temporary.replace(path)
     except OSError as error:
         raise NeedsOperatorError(f"{path} cannot be written ({error.strerror}): allow it, or work elsewhere") from None
 

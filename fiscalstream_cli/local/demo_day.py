@@ -1,4 +1,4 @@
-"""What the demo sends: three lessons in a chosen order, then a shuffled day with a few things amiss."""
+"""What the demo sends: three lessons in a chosen order, then a shuffled day with a few deliberate faults."""
 
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple

@@ -26,7 +26,7 @@ def lessons(taught: Sequence[Lesson], changes: Sequence[Change]) -> None:
                 caused = caused[1:]
             caused.sort(key=lambda change: change.document.status != "merged")
             sent = webhook.event_type + (" again" if is_repeat else "")
-            for line, read in enumerate([_told(change) for change in caused] or ["nothing is published"]):
+            for line, read in enumerate([_summary(change) for change in caused] or ["nothing is published"]):
                 _say(f"   {'' if line else sent:<24} {' ' if line else '>'} {read}")
 
 
@@ -39,10 +39,10 @@ class Ticker:
 
     def __call__(self, change: Change) -> None:
         self._read += 1
-        is_telling = change.previous_status not in (None, change.document.status) or self._read <= 2
-        if is_telling and change.document.id and self._shown < _TICKER_LINES:
+        is_interesting = change.previous_status not in (None, change.document.status) or self._read <= 2
+        if is_interesting and change.document.id and self._shown < _TICKER_LINES:
             self._shown += 1
-            _say(f"   {change.cause.event_type:<24} > {_told(change)}")
+            _say(f"   {change.cause.event_type:<24} > {_summary(change)}")
 
     def finish(self) -> None:
         _say(f"   and {self._read - self._shown} more changes")
@@ -59,7 +59,7 @@ def totals(sent: Sequence[Webhook], documents: Sequence[Document]) -> None:
 
 
 async def to_do(client: Client, app: str, day: DemoDay, documents: Sequence[Document]) -> None:
-    """Raises NeedsOperatorError if what the day did amiss on purpose went unnoticed."""
+    """Raises NeedsOperatorError if the day's deliberate faults went unnoticed."""
     subjects, unsent = {d.subject for d in documents}, [int(case.access_key[_NUMBER]) for case in day.unsent]
     reasons = Counter([item.why async for item in client.attention(app=app) if item.document.subject in subjects])
     dead = [one.reason async for one in client.dead_letters(app=app) if one.event_id == day.unreadable.event_id]
@@ -82,7 +82,7 @@ async def to_do(client: Client, app: str, day: DemoDay, documents: Sequence[Docu
     )
 
 
-def _told(change: Change) -> str:
+def _summary(change: Change) -> str:
     document = change.document
     name = document.id or f"key ...{(document.access_key or '')[-7:]}"
     status = document.status

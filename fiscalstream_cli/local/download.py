@@ -36,7 +36,7 @@ def jars(artifacts: str) -> list[Path]:
 
 
 class _Resolver(PythonResolver):  # type: ignore[misc]
-    """How much there is to fetch is known only at the end, so progress is a count and no fraction."""
+    """How much there is to fetch is known only at the end, so progress is a count, not a percentage."""
 
     def __init__(self, bar: Progress) -> None:
         super().__init__(progress_callback=self._counting)
@@ -52,11 +52,11 @@ class _Resolver(PythonResolver):  # type: ignore[misc]
         self._bar.update(self._task, description=artifact.filename)
         self._advance(0)
         target: Path = artifact.cached_path
-        aside = _Aside(artifact)
-        aside.cached_path.unlink(missing_ok=True)
-        super().download(aside)
+        incomplete = _Incomplete(artifact)
+        incomplete.cached_path.unlink(missing_ok=True)
+        super().download(incomplete)
         self.files += 1
-        return aside.cached_path.replace(target)
+        return incomplete.cached_path.replace(target)
 
     @contextmanager
     def _counting(self, _name: str, _size: int) -> Iterator[Callable[[int], None]]:
@@ -69,7 +69,7 @@ class _Resolver(PythonResolver):  # type: ignore[misc]
             log.info("Downloading Kafka, once", **self.so_far())
 
 
-class _Aside:
+class _Incomplete:
     """An artifact under another file name. jgo writes straight into its cache, and would trust half a jar for ever."""
 
     def __init__(self, artifact: Any) -> None:

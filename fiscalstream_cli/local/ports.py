@@ -22,7 +22,7 @@ class Ports(NamedTuple):
         for first in random.sample(_UNASSIGNED, 100):
             with suppress(NeedsOperatorError):
                 return cls(first, first + 2, first + 3).checked()
-        return cls()  # whose check will name the cause
+        return cls()  # the caller checks these, and reports why they are not free
 
     def checked(self) -> "Ports":
         options = ("--kafka-port", "--kafka-port", "--ingress-port", "--worker-port")

@@ -1,4 +1,4 @@
-"""How the topics stand, found without changing anything."""
+"""Inspecting the topics, without changing anything."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ class Inspection(NamedTuple):
     existing: dict[str, Existing]
     installation: Installation | None
     partitions: int  # the permanent count, or what it would be
-    faults: list[str]  # each with its fix; a topic that an installation has yet to create is none
+    faults: list[str]  # each with its fix; a topic is not missing before there is an installation
 
 
 async def inspect_topics(settings: Settings) -> Inspection:

@@ -69,5 +69,5 @@ async def _look(settings: Settings, gaps: list[Loss]) -> tuple[Installation, Los
 async def _accept(
     settings: Settings, installation: Installation, found: Losses, lost: list[Loss], is_replaced: bool
 ) -> None:
-    async with administering(settings):  # which puts Kafka's errors into our words
+    async with administering(settings):  # it turns Kafka's errors into FiscalstreamErrors
         await losses.accept(settings, installation, found, lost, is_replaced=is_replaced)

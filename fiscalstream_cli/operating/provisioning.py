@@ -95,7 +95,7 @@ def _commands(settings: Settings, plan: dict[str, Any]) -> Iterator[str]:
 def _conclude(topics: Topics, found: Inspection) -> None:
     if found.faults:
         print(*map(plain, found.faults), sep="\n", file=sys.stderr)
-        raise NeedsOperatorError("these topics have lost data, or would: put right what is listed above")
+        raise NeedsOperatorError("these topics have lost data, or would: fix what is listed above")
     verdict = f"{len(found.existing)} of the {len(topics)} topics exist"
     verdict += ", and none would lose data." if found.existing else "."
     if missing := [name for name in topics if name not in found.existing]:

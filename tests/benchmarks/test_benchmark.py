@@ -11,8 +11,8 @@ from benchmarks import chart, checks, report, sizing, tables, waits
 from benchmarks.contenders import CONTENDERS, ROOT
 from benchmarks.load import Load
 from benchmarks.meters import percentile
+from benchmarks.ratios import RATIOS
 from benchmarks.results import Results
-from benchmarks.targets import TARGETS
 from benchmarks.traffic import Traffic
 from fiscalstream.simulator import Outcome, Webhook
 
@@ -120,9 +120,9 @@ def test_growth_is_the_share_of_arrivals_that_a_queue_keeps(seconds_each, growth
     assert waits.growth(queue) == pytest.approx(growth)
 
 
-def test_a_target_is_judged_by_the_medians(tmp_path):
+def test_a_ratio_divides_the_medians(tmp_path):
     results = saved(tmp_path, workers={"ours.cpu_us": [90, 100, 900], "faust.cpu_us": [400], "quix.cpu_us": [49]})
-    assert [target.verdict(results) for target in TARGETS[:2]] == ["met", "missed"]
+    assert [ratio.value(results) for ratio in RATIOS[:2]] == [100 / 400, 100 / 49]
 
 
 def test_sizing_follows_from_the_figures(tmp_path):

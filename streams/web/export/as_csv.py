@@ -29,5 +29,5 @@ def _lines(rows: list[list[str]]) -> bytes:
 
 
 def _defused(row: list[str]) -> list[str]:
-    """One search clears nearly every row, at a tenth of the cost of one for each cell."""
+    """Searches the whole row first: nearly none has a formula, and that costs a tenth of a search per cell."""
     return [_before_formula.sub("'", cell) for cell in row] if _has_formula("\n" + "\n".join(row)) else row

@@ -81,7 +81,7 @@ async def encode(batches: AsyncIterable[list[list[str]]]) -> AsyncGenerator[byte
 
 
 class _Pipe(io.RawIOBase):
-    """Since it cannot seek, ZipFile never goes back to what has been taken."""
+    """A file that cannot seek, so that ZipFile never rewrites bytes that have been sent."""
 
     def __init__(self) -> None:
         self._written = bytearray()

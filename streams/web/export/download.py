@@ -53,7 +53,7 @@ async def month_file(
         async with aclosing(encode(_batches(first, pages))) as chunks:
             if request.version >= HttpVersion11:
                 return await _send(request, response, chunks)
-            # HTTP/1.0, which nginx speaks to a backend by default, has no chunks: only a length shows a cut.
+            # HTTP/1.0, nginx's default for a backend, has no chunks: only Content-Length reveals a truncated body.
             with TemporaryFile(dir=router.local.directory) as file:
                 async for chunk in chunks:
                     await asyncio.to_thread(file.write, chunk)
