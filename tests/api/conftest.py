@@ -1,57 +1,35 @@
 import asyncio
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
-from fiscalstream import simulator
 from fiscalstream_cli.commands import books
-from tests.api.papers import dead_letter, paper
-from tests.support.stack import API_TOKEN, SECRET, Stack, eventually
-
-# One worker reads long lists three entries at a time, so that small books cross many page ends.
-_SMALL_PAGES = "import streams.queries.router as c; assert c._STREAM_PAGE; c._STREAM_PAGE = 3"
+from tests.api.fake_documents import play_a_day
+from tests.support.in_process import InProcessStack
+from tests.support.stack import API_TOKEN
 
 
-class TwoWorkers(Stack):
-    async def shared(self):
-        """Returns once each worker is ready and owns some of the partitions."""
-
-        async def is_shared():
-            return [await self.metric(w, "fiscalstream_worker_partitions") for w in self.workers] == [2, 2]
-
-        await eventually(is_shared)
-        await self.ready(*self.workers)
-
-    async def deliver(self, *webhooks, app="shop"):
-        """In this order, and applied on return."""
-        await self.play(webhooks, app=app, at_once=1)
-        await self.settle()
-
-    async def everywhere(self, path):
-        """A whole list, on which both workers agree however it is paged."""
-        first, second = self.workers
-        items = await self.listing(path, first)
-        assert await self.listing(path, second, limit=max(1, len(items) // 4)) == items
-        return items
-
-
-@pytest.fixture(scope="package")
-async def cluster(kafka, tmp_path_factory):
+@pytest.fixture(scope="module")
+async def cluster(tmp_path_factory):
     """Two workers after a day of two apps. A test may add documents, under an issuer of its own."""
-    async with TwoWorkers(tmp_path_factory.mktemp("api"), kafka, APPS__LAB__SECRET=SECRET) as stack:
-        stack.ingress = stack.launch("ingress")
-        stack.workers = [stack.launch("worker", _SMALL_PAGES), stack.launch("worker")]
-        stack.worker = stack.workers[0]
-        stack.variables["API_URL"] = stack.worker.url
-        await stack.ready(stack.ingress, *stack.workers)
-        await stack.shared()
-        stack.day = simulator.day(120, seed=3)
-        await stack.play(stack.day.webhooks)
-        await stack.play(simulator.day(40, seed=4, app="lab").webhooks, app="lab")
-        await stack.deliver(dead_letter(paper("nfce", "10000000000145")))
+    async with InProcessStack(tmp_path_factory.mktemp("api"), small_pages=True) as stack:
+        await play_a_day(stack)
         yield stack
+
+
+@pytest.fixture
+def node():
+    if not (shutil.which("node") and shutil.which("npm")):
+        pytest.skip("Node is not installed")
+
+
+@pytest.fixture
+def schemathesis():
+    return Path(sys.executable).with_name("schemathesis")
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import orjson
 import pytest
 
 from fiscalstream.models import ATTENTION_REASONS
-from tests.api.papers import paper, subject_of
+from tests.api.fake_documents import fake_document, subject_of
 
 ISSUER = "40000000000106"
 LIST = f"/v1/attention?issuer_tax_id={ISSUER}"
@@ -29,10 +29,10 @@ CASES = {
 
 
 @pytest.fixture(scope="module")
-async def papers(cluster):
+async def fakes(cluster):
     made, webhooks = {}, []
     for name, (kind, hours, events, _) in CASES.items():
-        made[name] = one = paper(kind, ISSUER, len(made) + 1, datetime.now(UTC) - timedelta(hours=hours))
+        made[name] = one = fake_document(kind, ISSUER, len(made) + 1, datetime.now(UTC) - timedelta(hours=hours))
         if name in ("overdue and flagged", "offline and flagged"):
             one.key = one.key[:43] + str((int(one.key[43]) + 1) % 10)
         webhooks += [one.result(*event) for event in events]
@@ -40,20 +40,20 @@ async def papers(cluster):
     return made
 
 
-async def test_each_document_is_listed_once_under_the_first_reason_that_fits(cluster, papers):
+async def test_each_document_is_listed_once_under_the_first_reason_that_fits(cluster, fakes):
     listed = [(item["document"]["subject"], item["why"]) for item in await cluster.everywhere(LIST)]
-    assert sorted(listed) == sorted((subject_of(papers[name]), case[3]) for name, case in CASES.items() if case[3])
+    assert sorted(listed) == sorted((subject_of(fakes[name]), case[3]) for name, case in CASES.items() if case[3])
 
 
-async def test_the_oldest_comes_first_and_an_offline_note_is_as_old_as_its_issue(cluster, papers):
+async def test_the_oldest_comes_first_and_an_offline_note_is_as_old_as_its_issue(cluster, fakes):
     times = [datetime.fromisoformat(item["since"]) for item in await cluster.everywhere("/v1/attention")]
     assert times == sorted(times)
     oldest = [(item["document"]["id"], item["since"]) for item in await cluster.everywhere(LIST)][:3]
     names = ("long overdue", "overdue and flagged", "overdue")
-    assert oldest == [(papers[name].id, papers[name].at(0)) for name in names]
+    assert oldest == [(fakes[name].id, fakes[name].at(0)) for name in names]
 
 
-async def test_the_list_is_narrowed_by_reason_and_by_app(cluster, papers):
+async def test_the_list_is_narrowed_by_reason_and_by_app(cluster, fakes):
     everything, published = await cluster.everywhere("/v1/attention"), await cluster.documents()
     assert all(item["document"] == published[item["document"]["subject"]] for item in everything)
     for why in ATTENTION_REASONS:
@@ -64,17 +64,17 @@ async def test_the_list_is_narrowed_by_reason_and_by_app(cluster, papers):
 
 
 async def test_a_document_leaves_the_list_once_it_is_put_right(cluster):
-    note, path = paper("nfce", "40000000000297"), "/v1/attention?issuer_tax_id=40000000000297"
+    note, path = fake_document("nfce", "40000000000297"), "/v1/attention?issuer_tax_id=40000000000297"
     await cluster.deliver(note.result("contingency_issued"))
     assert [item["why"] for item in await cluster.everywhere(path)] == ["offline_overdue"]
     await cluster.deliver(note.result("authorized"))
     assert await cluster.everywhere(path) == []
 
 
-async def test_the_command_prints_the_list_as_json_or_as_a_harmless_table(cluster, papers, command):
+async def test_the_command_prints_the_list_as_json_or_as_a_harmless_table(cluster, fakes, command):
     printed = await command("attention", "--issuer-tax-id", ISSUER, "--json")
     assert [orjson.loads(line) for line in printed.splitlines()] == await cluster.listing(LIST)
 
     _, row = (await command("attention", "--issuer-tax-id", ISSUER, "--why", "open_rejection")).splitlines()
-    assert row.split()[2:] == [subject_of(papers["rejected"]), "rejected", "778", "NCM", r"\x1b[31m[bold]"]
+    assert row.split()[2:] == [subject_of(fakes["rejected"]), "rejected", "778", "NCM", r"\x1b[31m[bold]"]
     assert await command("attention", "--app", "none") == "Nothing needs attention.\n"

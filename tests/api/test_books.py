@@ -11,7 +11,7 @@ import pytest
 from fiscalstream.errors import BadRequestError
 from fiscalstream.models import Document
 from fiscalstream.tax_ids import with_cnpj_digits
-from tests.api.papers import paper
+from tests.api.fake_documents import fake_document
 from tests.support.stack import AUTH
 
 FEBRUARY, MARCH = "2025-02-10T15:00:00Z", "2025-03-10T15:00:00Z"
@@ -30,7 +30,7 @@ def case(first, last, gaps, **counts):
 
 
 def authorized(issuer, *numbers, issued=MARCH, kind="nfce"):
-    return [paper(kind, issuer, number, issued).result("authorized") for number in numbers]
+    return [fake_document(kind, issuer, number, issued).result("authorized") for number in numbers]
 
 
 @case(1, 12, [[4, 4], [7, 9]], authorized=8)
@@ -51,12 +51,12 @@ def a_number_used_in_the_next_months_first_minute_is_no_gap(issuer):
 
 @case(1, 3, [], authorized=2, canceled=1)
 def a_cancellation_of_a_note_from_before_go_live_fills_its_number(issuer):
-    return [paper("nfe", issuer, 2).cancellation(3600), *authorized(issuer, 1, 3, kind="nfe")]
+    return [fake_document("nfe", issuer, 2).cancellation(3600), *authorized(issuer, 1, 3, kind="nfe")]
 
 
 @case(1, 2, [], authorized=1, canceled=1)
 def two_keys_under_one_id_use_two_numbers(issuer):
-    note = paper("nfce", issuer, 1)
+    note = fake_document("nfce", issuer, 1)
     first = [note.result("authorized"), note.result("canceled", 60)]
     note.renumber()
     return [*first, note.result("authorized")]
@@ -64,15 +64,18 @@ def two_keys_under_one_id_use_two_numbers(issuer):
 
 @case(1, 4, [[2, 2], [5, 9]], authorized=3)
 def a_rejected_number_is_a_gap_until_it_is_used(issuer):
-    corrected = paper("nfce", issuer, 3)
-    rejections = [one.result("rejected") for one in (paper("nfce", issuer, 2), corrected, paper("nfce", issuer, 9))]
+    corrected = fake_document("nfce", issuer, 3)
+    rejections = [
+        one.result("rejected")
+        for one in (fake_document("nfce", issuer, 2), corrected, fake_document("nfce", issuer, 9))
+    ]
     corrected.renumber(same_number=True)
     return [*rejections, corrected.result("authorized"), *authorized(issuer, 1, 4)]
 
 
 @case(1, 2, [], contingency_pending=1, rejected=1)
 def an_offline_note_uses_its_number_even_if_rejected(issuer):
-    one, two = paper("nfce", issuer, 1), paper("nfce", issuer, 2)
+    one, two = fake_document("nfce", issuer, 1), fake_document("nfce", issuer, 2)
     return [one.result("contingency_issued"), two.result("rejected"), two.result("contingency_issued")]
 
 
@@ -93,7 +96,7 @@ def a_stray_number_of_an_earlier_month_hides_no_gap(issuer):
 
 @case(1, 1, [], canceled=1)
 def a_key_claimed_by_two_documents_counts_once(issuer):
-    note = paper("nfe", issuer, 1)
+    note = fake_document("nfe", issuer, 1)
     return [note.result("authorized"), note.result("authorized", Id=f"{note.id}-again"), note.cancellation(3600)]
 
 
@@ -101,14 +104,14 @@ def a_key_claimed_by_two_documents_counts_once(issuer):
 def a_key_is_canceled_if_any_of_its_documents_knows_so(issuer):
     webhooks = []
     for number, canceled in ((1, 0), (2, 7)):
-        note = paper("nfce", issuer, number)
+        note = fake_document("nfce", issuer, number)
         webhooks += [note.result("canceled" if n == canceled else "authorized", Id=f"{note.id}-{n}") for n in range(8)]
     return webhooks
 
 
 @case(1, 1, [], authorized=1)
 def a_key_only_document_that_never_merges_is_not_counted_twice(issuer):
-    note = paper("nfce", issuer, 1)
+    note = fake_document("nfce", issuer, 1)
     return [note.verdict("VALIDATION_ERROR", 60), note.result("authorized")]
 
 
@@ -122,8 +125,11 @@ SUPPLIER, MANY = "59000000000134", "59000000000215"
 
 @pytest.fixture(scope="module", autouse=True)
 async def _delivered(cluster):
-    suppliers = [paper("nfe", SUPPLIER, 1).verdict("VALIDATED", 60), paper("nfe", SUPPLIER, 5).cancellation(60)]
-    series = [paper("nfce", MANY, n).result("authorized", Serie=str(n)) for n in (10, 2, 1)]
+    suppliers = [
+        fake_document("nfe", SUPPLIER, 1).verdict("VALIDATED", 60),
+        fake_document("nfe", SUPPLIER, 5).cancellation(60),
+    ]
+    series = [fake_document("nfce", MANY, n).result("authorized", Serie=str(n)) for n in (10, 2, 1)]
     await cluster.play(authorized(MANY, 7), app="lab")
     told = [webhook for _, webhooks, _ in CASES.values() for webhook in webhooks]
     await cluster.deliver(*told, *suppliers, *series, *authorized(MANY, 4, kind="nfe"))

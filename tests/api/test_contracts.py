@@ -1,8 +1,6 @@
 import asyncio
 import re
-import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import orjson
@@ -60,9 +58,7 @@ def test_the_manual_names_every_request_and_filter():
         assert [name for name in operation.filters.model_fields if f"`{name}`" not in manual] == []
 
 
-def test_asyncapi_is_valid_by_the_official_parser(request, tmp_path):
-    if not (shutil.which("node") and shutil.which("npm")):
-        pytest.skip("Node is not installed")
+def test_asyncapi_is_valid_by_the_official_parser(node, request, tmp_path):
     home = request.config.cache.mkdir(re.sub(r"\W", "", PARSER))
     if not (home / "installed").exists():
         install = ["npm", "install", "--prefix", home, "--ignore-scripts", "--no-audit", "--no-fund", PARSER]
@@ -95,17 +91,6 @@ async def test_real_records_fit_their_schema_which_allows_new_fields_but_no_miss
             schema.validate(events[0] | {"data": {k: v for k, v in events[0]["data"].items() if k != field}})
 
 
-async def test_real_records_have_the_address_and_headers_that_asyncapi_gives(cluster):
-    for channel in contract("asyncapi.json")["channels"].values():
-        (message,) = channel["messages"].values()
-        records = await cluster.read(channel["address"].format(prefix=cluster.variables["TOPIC_PREFIX"]))
-        assert records
-        for record in records[:20]:
-            headers = {name: value.decode() for name, value in record.headers}
-            validator(message["headers"]).validate(headers)
-            assert headers.keys() - {"fiscalstream-hop"} <= message["headers"]["properties"].keys()
-
-
 async def test_real_answers_fit_openapi_and_have_no_field_that_the_models_lack(cluster):
     spec, published = contract("openapi.json"), (await cluster.documents()).values()
     by_id = next(d for d in published if d["id"] and d["subject"].endswith(d["id"]))
@@ -121,8 +106,8 @@ async def test_real_answers_fit_openapi_and_have_no_field_that_the_models_lack(c
         assert [operation.answer.model_validate(item).model_dump(mode="json") for item in items] == items
 
 
-async def test_schemathesis_finds_no_fault_in_the_running_api(cluster, tmp_path):
-    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{cluster.worker.url}/openapi.json"]
+async def test_schemathesis_finds_no_fault_in_the_running_api(schemathesis, cluster, tmp_path):
+    command = [schemathesis, "run", f"{cluster.worker.url}/openapi.json"]
     command += ["--url", cluster.worker.url, "--header", f"Authorization: {AUTH['Authorization']}"]
     command += ["--seed", "1", "--max-examples", "10", "--phases", "examples,coverage,fuzzing", "--no-color"]
     # A cursor, a tax id and a time are strings of which the schema cannot tell the good from the bad.

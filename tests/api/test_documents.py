@@ -9,7 +9,7 @@ from fiscalstream import subjects
 from fiscalstream.filters import DocumentFilters
 from fiscalstream.models import FLAGS
 from streams.queries import cursors
-from tests.api.papers import paper, subject_of
+from tests.api.fake_documents import fake_document, subject_of
 from tests.support.stack import AUTH
 
 FILTERS = sorted(DocumentFilters.model_fields.keys() - {"limit", "cursor", "updated_since"})
@@ -85,7 +85,7 @@ async def test_a_filter_is_matched_whole_and_is_never_a_query(cluster, text):
 
 
 async def test_a_document_leaves_the_lists_that_it_no_longer_fits(cluster):
-    note = paper("nfe", "20000000000107")
+    note = fake_document("nfe", "20000000000107")
     await cluster.deliver(note.verdict("VALIDATED", 60))
     assert [d["id"] for d in await found(cluster, access_key=note.key, status="authorized")] == [None]
     await cluster.deliver(note.result("authorized"), note.cancellation(3600))
@@ -136,11 +136,10 @@ async def test_updated_since_is_inclusive_and_runs_oldest_first(cluster, truth, 
 
 
 async def test_paging_while_documents_arrive_and_change_neither_skips_nor_repeats(cluster):
-    papers = [paper("nfce", "20000000000280", n) for n in range(1, 41)]
-    await cluster.deliver(*(one.result("authorized") for one in papers[:20]))
+    fakes = [fake_document("nfce", "20000000000280", n) for n in range(1, 41)]
+    await cluster.deliver(*(one.result("authorized") for one in fakes[:20]))
     changes = [
-        [new.result("authorized"), old.result("canceled", 60)]
-        for old, new in zip(papers[:20], papers[20:], strict=True)
+        [new.result("authorized"), old.result("canceled", 60)] for old, new in zip(fakes[:20], fakes[20:], strict=True)
     ]
     path, seen, cursor = "/v1/documents?issuer_tax_id=20000000000280&limit=2", [], ""
     for turn in range(11):
@@ -150,10 +149,10 @@ async def test_paging_while_documents_arrive_and_change_neither_skips_nor_repeat
             break
         cursor = f"&cursor={page['next']}"
         await cluster.play(changes[turn] + changes[-1 - turn])
-        while (await cluster.view(f"/v1/documents/{subject_of(papers[20 + turn])}"))[0] != 200:
+        while (await cluster.view(f"/v1/documents/{subject_of(fakes[20 + turn])}"))[0] != 200:
             await asyncio.sleep(0.02)
     await cluster.settle()
-    assert sorted(seen) == [one.id for one in papers[:20]]
+    assert sorted(seen) == [one.id for one in fakes[:20]]
 
 
 ODD_IDS = ["a/b", "ação nº 1", "100%", "%2F", "..", ".", "a/../b", "a?b#c", "a+b", "a\nb", "{x}", "x.csv", "😀" * 256]
@@ -161,7 +160,7 @@ ODD_IDS = ["a/b", "ação nº 1", "100%", "%2F", "..", ".", "a/../b", "a?b#c", "
 
 async def test_an_odd_id_is_found_by_subject_by_filter_and_in_history(cluster):
     await cluster.deliver(
-        *(paper("nfce", "20000000000360", company="a/é").result("authorized", Id=odd) for odd in ODD_IDS)
+        *(fake_document("nfce", "20000000000360", company="a/é").result("authorized", Id=odd) for odd in ODD_IDS)
     )
     for odd in ODD_IDS:
         subject = subjects.join("shop", "nfce", "a/é", odd)

@@ -8,8 +8,7 @@ import orjson
 import pytest
 
 from fiscalstream.delivery import Delivery
-from fiscalstream.kafka.publisher import Publisher
-from tests.api.papers import dead_letter, paper, subject_of
+from tests.api.fake_documents import dead_letter, fake_document, subject_of
 from tests.support.stack import AUTH
 
 ISSUER = "30000000000152"
@@ -20,7 +19,7 @@ async def history(cluster, subject):
 
 
 async def test_history_is_in_the_order_applied_with_each_event_once_and_the_version_that_it_caused(cluster):
-    note = paper("nfce", ISSUER)
+    note = fake_document("nfce", ISSUER)
     authorized, canceled, rejected = note.result("authorized"), note.result("canceled", 60), note.result("rejected")
     await cluster.deliver(canceled, authorized, canceled, rejected)
 
@@ -32,7 +31,7 @@ async def test_history_is_in_the_order_applied_with_each_event_once_and_the_vers
 
 
 async def test_facts_taken_over_come_before_the_claim_which_owns_the_version(cluster):
-    note = paper("nfe", ISSUER)
+    note = fake_document("nfe", ISSUER)
     canceled, authorized, verdict = note.cancellation(3600), note.result("authorized"), note.verdict("VALIDATED", 60)
     for webhook in (canceled, authorized, verdict):
         await cluster.deliver(webhook)
@@ -59,7 +58,7 @@ async def test_notices_are_those_of_their_topic_under_each_filter(cluster, name)
 
 async def test_a_payloads_numbers_come_back_digit_for_digit(cluster):
     numbers = b'"key":35261211222333000181550010000000011101234567,"total":10.50,"huge":1e999'
-    note = paper("nfce", ISSUER)
+    note = fake_document("nfce", ISSUER)
     result = note.raw("nfce.authorized", note.result("authorized").body[:-1] + b"," + numbers + b"}")
     await cluster.deliver(result, note.raw("price.set", b'{"event_type":"price.set","data":{%b}}' % numbers))
     for path in ("/v1/notices?event_type=price.set", f"/v1/history/{subject_of(note)}"):
@@ -68,8 +67,8 @@ async def test_a_payloads_numbers_come_back_digit_for_digit(cluster):
                 assert numbers in await answer.read()
 
 
-async def test_dead_letters_are_listed_once_with_their_reason_and_place(cluster):
-    note = paper("nfce", ISSUER)
+async def test_dead_letters_are_listed_once_with_their_reason_and_offset(cluster):
+    note = fake_document("nfce", ISSUER)
     unknown, garbage = dead_letter(note), note.raw("nfce.authorized", b"\xff<html>")
     await cluster.deliver(unknown, garbage, unknown, app="lab")
 
@@ -101,7 +100,7 @@ def arrivals(said):
 
 
 async def test_the_feed_counts_new_webhooks_but_no_repeat_hop_or_import(cluster):
-    note, other = paper("nfe", ISSUER), paper("nfe", ISSUER)
+    note, other = fake_document("nfe", ISSUER), fake_document("nfe", ISSUER)
     webhooks = [note.cancellation(3600), note.result("authorized"), note.email()]
     before = await feed(cluster)
     await cluster.deliver(*webhooks)
@@ -112,10 +111,8 @@ async def test_the_feed_counts_new_webhooks_but_no_repeat_hop_or_import(cluster)
     assert len(entries) == 3
     assert last_events(after) == last_events(before) | {("shop", e["event_type"]): e["received_at"] for e in entries}
 
-    publisher = await Publisher.connect(cluster.settings)
     imported = other.result("authorized")
-    await publisher.publish([Delivery(imported.body, "shop", imported.event_type, imported.event_id, origin="import")])
-    await publisher.aclose()
+    await cluster.publish(Delivery(imported.body, "shop", imported.event_type, imported.event_id, origin="import"))
     await cluster.deliver(*webhooks)
     assert [entry["origin"] for entry in await cluster.listing(f"/v1/history/{subject_of(other)}")] == ["import"]
     assert (last_events(await feed(cluster)), arrivals(await feed(cluster))) == (last_events(after), arrivals(after))

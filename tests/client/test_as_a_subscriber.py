@@ -7,7 +7,6 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import aclosing, closing, contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 
 import orjson
@@ -15,17 +14,15 @@ import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 
 import fiscalstream
-from fiscalstream import simulator, subjects
-from fiscalstream.client import lookups
 from fiscalstream.kafka.connection import client_options, reading
 from fiscalstream.simulator.live import happening_now
 from fiscalstream_cli.local.java import KAFKA_VERSION, class_path, java
-from tests.support.processes import environment, free_port
+from tests.client import test_lookups
+from tests.client.test_lookups import AWKWARD_IDS, DAY, play_a_day
+from tests.support.processes import environment
 from tests.support.stack import Stack, eventually
 
 ROOT = Path(__file__).parents[2]
-DAY = simulator.day(150, seed=3)
-AWKWARD_IDS = "a/b", "..", "50% off?#", "%2F", "ação 1"
 SNIPPETS = [
     pytest.param(code, id=f"{page}-{n}")
     for page in ("README.md", "docs/subscribing.md")
@@ -36,22 +33,9 @@ SNIPPETS = [
 @pytest.fixture(scope="module")
 async def day(kafka, tmp_path_factory):
     async with Stack(tmp_path_factory.mktemp("day"), kafka) as stack:
-        await stack.start()
-        await stack.play([*DAY.webhooks, *(happening_now("dce.authorized", id) for id in AWKWARD_IDS)])
-        await stack.settle()
-        stack.published, stack.status = await stack.documents(), await stack.read(stack.topics.status)
+        await play_a_day(await stack.start())
+        stack.status = await stack.read(stack.topics.status)
         yield stack
-
-
-@pytest.fixture
-async def client(day, monkeypatch):
-    monkeypatch.setattr(lookups, "_PAGE", 40)
-    async with fiscalstream.Client(day.settings) as client:
-        yield client
-
-
-def story(name):
-    return next(story for story in DAY.cases if story.name == name)
 
 
 @contextmanager
@@ -68,48 +52,10 @@ def python(stack, *arguments, **settings):
         process.wait()
 
 
-async def test_a_list_holds_every_document_as_published_across_pages(day, client):
-    listed = [document.model_dump(mode="json") async for document in client.documents()]
-    expected = [document for document in day.published.values() if document["status"] != "merged"]
-    assert len(expected) > 120
-    assert sorted(listed, key=lambda d: d["subject"]) == sorted(expected, key=lambda d: d["subject"])
-
-
-async def test_filters_narrow_a_list(client):
-    denied = story("nfe denied on verification")
-    found = client.documents(kind="nfe", flag="verification_rejected", access_key=f"NFe{denied.access_key}")
-    assert [document.subject async for document in found] == [denied.subject]
-    assert [one async for one in client.documents(updated_since=datetime.now(UTC))] == []
-
-
-@pytest.mark.parametrize("id", AWKWARD_IDS)
-async def test_a_subject_stands_in_the_url_as_it_is(client, id):
-    subject = subjects.join("shop", "dce", "7001", id)
-    assert (await client.document(subject)).id == id
-    assert [entry.event_type for entry in await client.history(subject)] == ["dce.authorized"]
-
-
-async def test_an_unknown_subject_has_no_document_and_no_history(client):
-    assert await client.document("shop/nfe/7001/never") is None
-    assert await client.history("shop/nfe/7001/never") == []
-
-
-async def test_the_other_look_ups_are_typed_too(client):
-    assert {f"shop/{notice.event_id}" async for notice in client.notices()} == DAY.notices
-    rejected = story("nfce offline then rejected").subject
-    assert rejected in [item.document.subject async for item in client.attention(why="offline_rejected")]
-    books = [book async for book in client.month("2026-12", issuer_tax_id="11.222.333/0001-81")]
-    assert {book.kind for book in books} == {"nfe", "nfce", "cte", "dce", "nfse"}
-    assert [letter async for letter in client.dead_letters()] == []
-    assert (await client.feed()).notices == len(DAY.notices)
-
-
-async def test_a_wrong_filter_or_token_names_its_cure(day, client):
-    with pytest.raises(fiscalstream.BadRequestError, match=r"status is not valid.*'canceled'"):
-        await anext(client.documents(status="cancelled"))
-    async with fiscalstream.Client(day.settings, token="wrong") as stranger:
-        with pytest.raises(fiscalstream.NeedsOperatorError, match="FISCALSTREAM_API_TOKEN"):
-            await stranger.feed()
+async def test_look_ups_are_as_in_process(day):
+    async with fiscalstream.Client(day.settings) as client:
+        await test_lookups.test_a_list_holds_every_document_as_published_across_pages(day, client)
+        await test_lookups.test_the_other_look_ups_are_typed_too(client)
 
 
 async def test_notices_can_be_subscribed_to(day):
@@ -134,35 +80,6 @@ async def test_a_snippet_of_the_docs_runs_and_prints_a_document(day, code):
         await eventually(lambda: process.poll() is not None or (follows and "shop/" in process.said()))
         assert process.poll() == (None if follows else 0), process.said()
         assert any(subject in process.said() for subject in day.published), process.said()
-
-
-@pytest.mark.parametrize(
-    ("name", "verdict"),
-    [
-        ("nfe authorized", "SHIP"),
-        ("nfe canceled", "HOLD: .* is canceled"),
-        ("nfe denied on verification", "HOLD: .* is authorized verification_rejected"),
-        ("nfe of a supplier", "HOLD: .*no document of ours"),
-    ],
-)
-async def test_ship_or_hold_goes_by_the_clearance(day, name, verdict):
-    with python(day, ROOT / "examples/ship_or_hold.py", *re.findall("....", story(name).access_key)) as process:
-        assert process.wait(90) == (verdict != "SHIP")
-        assert re.fullmatch(verdict, process.said().strip())
-
-
-async def test_ship_or_hold_holds_whenever_it_is_not_sure(day):
-    (old,) = day.published[story("nfce canceled and issued again").subject]["other_keys"]
-    good = story("nfe authorized").access_key
-    for key, settings, reason in (
-        (old["access_key"], {}, "is canceled"),
-        ("1" * 44, {}, "no document has this key"),
-        ("", {}, "not an access key"),
-        (good, {"API_URL": f"http://127.0.0.1:{free_port()}"}, "no worker answers"),
-    ):
-        with python(day, ROOT / "examples/ship_or_hold.py", key, **settings) as process:
-            assert process.wait(90) == 1
-            assert re.match(f"HOLD: .*{reason}", process.said())
 
 
 # Dies inside the transaction of its 60th new change, between the version and the effect.
@@ -200,8 +117,8 @@ async def test_the_mirror_applies_each_change_once_through_kills_and_repeats(day
 
     async def has_read_everything():
         async with reading(day.settings, group_id="erp-mirror") as consumer:
-            places = {TopicPartition(one.topic, one.partition) for one in records}
-            return sum([await consumer.committed(place) or 0 for place in places]) == len(records)
+            partitions = {TopicPartition(one.topic, one.partition) for one in records}
+            return sum([await consumer.committed(one) or 0 for one in partitions]) == len(records)
 
     with python(day, *mirror):
         await eventually(has_read_everything)

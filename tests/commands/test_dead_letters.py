@@ -34,14 +34,14 @@ async def test_a_replay_after_an_upgrade_takes_effect_and_what_is_still_unreadab
 
     assert r"<html>\x1b[2Jxxx" in (await stack.run("dead-letters", "show", NEVER[:12])).stdout
     assert (await stack.run("dead-letters", "show", NEVER[:12], "--body")).stdout == GARBAGE.body.decode()
-    for arguments, settings, cure in (
+    for arguments, settings, fix in (
         ([], {}, "either ids or --all"),
         (["nothing"], {}, "dead-letters list"),
         (["--all"], {"TOPIC_PREFIX": "another"}, "FISCALSTREAM_TOPIC_PREFIX"),
     ):
         ran = await stack.run("dead-letters", "replay", *arguments, **settings)
         assert (ran.returncode, ran.stderr.count("\n")) == (1, 1)
-        assert cure in ran.stderr
+        assert fix in ran.stderr
 
     stack.worker.stop(signal.SIGTERM)
     stack.worker.patch = None

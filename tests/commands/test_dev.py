@@ -4,7 +4,7 @@ import asyncio
 import re
 import socket
 import subprocess
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from pathlib import Path
 
 import orjson
@@ -15,6 +15,7 @@ from fiscalstream.settings import DEV_ENV, load_settings
 from fiscalstream_cli.local import demo_day
 from fiscalstream_cli.local.configuration import configure, published
 from fiscalstream_cli.local.ports import Ports
+from tests.support.processes import free_port
 from tests.support.stack import eventually
 from tests.support.terminal import Terminal
 
@@ -22,7 +23,7 @@ READY = "Ready. Ctrl-C stops everything."
 
 
 def free_ports():
-    return [f"--{name}-port={port}" for name, port in Ports.free()._asdict().items()]
+    return [f"--{name}-port={free_port()}" for name in Ports._fields]
 
 
 def without_logs(text):
@@ -30,8 +31,16 @@ def without_logs(text):
     return re.sub(r"(?m)^\{.*\n", "", text)
 
 
+def small_files(directory):
+    """With their contents. Kafka and SQLite rename and delete files of theirs meanwhile."""
+    for path in directory.rglob("*"):
+        with suppress(FileNotFoundError):
+            if path.is_file() and path.stat().st_size < 10_000:
+                yield path, path.read_bytes()
+
+
 @pytest.fixture(scope="module")
-def home(tmp_path_factory):
+def home(java, tmp_path_factory):
     return tmp_path_factory.mktemp("a user's cópia")
 
 
@@ -105,8 +114,7 @@ class TestWhileItRuns:
     def test_secrets_are_private_and_never_printed(self, dev, home):
         settings = load_settings()
         for secret in (settings.required_api_token(), settings.apps["shop"].secret.get_secret_value()):
-            holders = [path for path in home.rglob("*") if path.is_file() and path.stat().st_size < 10_000]
-            holders = [path for path in holders if secret.encode() in path.read_bytes()]
+            holders = [path for path, content in small_files(home) if secret.encode() in content]
             assert {path.stat().st_mode & 0o777 for path in holders} == {0o600}
             assert secret not in dev.text
         assert Path(".fiscalstream/.gitignore").read_text() == "*\n"
@@ -119,7 +127,7 @@ class TestWhileItRuns:
 
     @pytest.mark.parametrize(("service", "lack"), [("ingress", "no app is set up"), ("worker", "API_TOKEN is not set")])
     async def test_a_service_of_its_own_never_starts_on_the_generated_secrets(self, home, service, lack):
-        with Terminal(home, service, "--port", Ports.free().worker) as terminal:
+        with Terminal(home, service, "--port", free_port()) as terminal:
             assert await terminal.exit_status() == 1
             assert lack in terminal.text
 

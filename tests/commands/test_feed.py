@@ -10,6 +10,7 @@ from fiscalstream.delivery import Delivery
 from fiscalstream.importing import BadLine, read_lines
 from fiscalstream.simulator.live import happening_now
 from fiscalstream.tffiscal.catalogue import EVENT_TYPES
+from tests.kafka.tools import cli
 from tests.support.processes import free_port
 from tests.support.stack import Stack, outcomes_of
 
@@ -98,7 +99,7 @@ def test_an_endless_line_is_never_held_whole():
     assert peak < 5_000_000
 
 
-async def test_an_imported_day_ends_as_its_stories_say_and_a_second_import_changes_nothing(running):
+async def test_an_imported_day_ends_as_its_cases_say_and_a_second_import_changes_nothing(running):
     day = simulator.day(60, seed=2)
     bodies = [webhook.body for webhook in day.webhooks]
     (running.root / "day.jsonl").write_bytes(b"\n".join([*bodies[:4], b"oops", *bodies[4:]]))
@@ -144,18 +145,18 @@ async def test_each_send_is_a_new_document_unless_its_id_is_given(running):
         assert (document["status"], document["access_key"], document["flags"]) == (status, sent["access_key"], [])
 
 
-async def test_every_sample_is_readable_and_samples_of_one_id_tell_one_story(running):
-    stories = {
+async def test_every_sample_is_readable_and_samples_of_one_id_make_one_document(running):
+    scenarios = {
         "nfce": (["contingency_issued", "authorized", "cancel_rejected", "canceled"], "canceled"),
         "nfse": (["authorized", "cancel_requested", "cancel_denied"], "authorized"),
         "cte": (["rejected", "authorized"], "authorized"),
     }
     await running.play(happening_now(event_type, event_type) for event_type in EVENT_TYPES)
-    await running.play(happening_now(f"{kind}.{step}", "ONE") for kind in stories for step in stories[kind][0])
+    await running.play(happening_now(f"{kind}.{step}", "ONE") for kind in scenarios for step in scenarios[kind][0])
     await running.settle()
     assert await running.read(running.topics.dead_letters) == []
     documents = await running.documents()
-    for kind, (_, status) in stories.items():
+    for kind, (_, status) in scenarios.items():
         document = documents[f"shop/{kind}/7001/ONE"]
         assert (document["status"], document["flags"], document["other_keys"]) == (status, [], [])
 
@@ -168,7 +169,7 @@ async def test_a_file_is_sent_byte_for_byte(running):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "settings", "cure"),
+    ("arguments", "settings", "fix"),
     [
         (("send", "nfe.authorized"), {}, "did you mean"),
         (("send", "cte.authorized"), {"APPS__SHOP__SECRET": "another"}, "answered 401"),
@@ -177,13 +178,13 @@ async def test_a_file_is_sent_byte_for_byte(running):
         (("import", "-", "--app", "shpo"), {}, "--app one of shop"),
     ],
 )
-async def test_a_mistake_is_one_line_with_its_cure(running, arguments, settings, cure):
+async def test_a_mistake_is_one_line_with_its_fix(running, arguments, settings, fix):
     ran = await running.run(*arguments, stdin="", **settings)
     assert (ran.returncode, ran.stdout, ran.stderr.count("\n")) == (1, "", 1)
-    assert cure in ran.stderr
+    assert fix in ran.stderr
 
 
-async def test_events_ends_with_the_array_to_register(running):
-    table, _, array = (await running.run("events")).stdout.partition('"eventos": ')
+async def test_events_ends_with_the_array_to_register():
+    table, _, array = (await cli({}, "events")).out.partition('"eventos": ')
     assert json.loads(array) == list(EVENT_TYPES)
     assert "nfce.authorized*" in table

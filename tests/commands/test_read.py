@@ -1,29 +1,30 @@
+"""The commands that only ask the API."""
+
 import re
-import signal
-import subprocess
 
 import orjson
 import pytest
 
 from fiscalstream import simulator
 from fiscalstream.simulator.live import happening_now
-from tests.support.processes import COMMAND, environment
-from tests.support.stack import Stack, eventually
+from tests.support.in_process import InProcessStack
 
 DAY = simulator.day(80, seed=5)
-CANCELED = next(story for story in DAY.cases if story.name == "nfe canceled")
+CANCELED = next(case for case in DAY.cases if case.name == "nfe canceled")
 HOSTILE = "[red]a/b/\x1b[2J"
 
 
+async def play_a_day(stack):
+    await stack.deliver(CANCELED.webhooks[1])  # alone at first, so that it has a key-only document
+    await stack.play([*DAY.webhooks, *(happening_now(f"{kind}.authorized", HOSTILE) for kind in ("cte", "dce"))])
+    await stack.settle()
+    stack.published = await stack.documents()
+
+
 @pytest.fixture(scope="module")
-async def day(kafka, tmp_path_factory):
-    async with Stack(tmp_path_factory.mktemp("day"), kafka) as stack:
-        await stack.start()
-        await stack.play([CANCELED.webhooks[1]])  # alone at first, so that it has a key-only document
-        await stack.settle()
-        await stack.play([*DAY.webhooks, *(happening_now(f"{kind}.authorized", HOSTILE) for kind in ("cte", "dce"))])
-        await stack.settle()
-        stack.published = await stack.documents()
+async def day(tmp_path_factory):
+    async with InProcessStack(tmp_path_factory.mktemp("day")) as stack:
+        await play_a_day(stack)
         yield stack
 
 
@@ -80,43 +81,14 @@ async def test_a_table_that_is_cut_short_says_so(day):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "cure"),
+    ("arguments", "fix"),
     [
         (("get", "shop/nfe/1/never"), "fiscalstream list"),
         (("list", "--status", "cancelled"), "'canceled'"),
         (("tail", "--kind", "nf-e"), "nfe, nfce"),
     ],
 )
-async def test_a_mistake_is_one_line_with_its_cure(day, arguments, cure):
+async def test_a_mistake_is_one_line_with_its_fix(day, arguments, fix):
     ran = await day.run(*arguments)
     assert (ran.returncode, ran.stdout, ran.stderr.count("\n")) == (1, "", 1)
-    assert cure in ran.stderr
-
-
-async def test_tail_filters_changes_and_notices(day):
-    changes = [orjson.loads(record.value)["data"] for record in await day.read(day.topics.status)]
-    wanted = [one for one in changes if (one["document"]["kind"], one["document"]["status"]) == ("nfse", "authorized")]
-    filters = "--kind", "nfse", "--status", "authorized"
-    shown = await values(day, "tail", "--from-start", *filters, "--count", len(wanted))
-    assert sorted(shown, key=str) == sorted(wanted, key=str)
-    notices = await values(day, "tail", "--from-start", "--notices", "--count", len(DAY.notices))
-    assert {f"shop/{notice['event_id']}" for notice in notices} == DAY.notices
-
-
-async def test_tail_shows_only_what_is_new_and_stops_quietly(day):
-    with (day.root / "tail").open("w") as said:
-        tail = subprocess.Popen([*COMMAND, "tail"], env=environment(**day.variables), stdout=said, stderr=said)  # noqa: ASYNC220
-    ids = (f"NEW-{n}" for n in range(1000))
-
-    async def shows_a_new_one():
-        await day.play([happening_now("dce.authorized", next(ids))])
-        return (day.root / "tail").read_text().count("\n") > 1
-
-    try:
-        await eventually(shows_a_new_one, every=0.5)
-        tail.send_signal(signal.SIGINT)
-        assert tail.wait(60) == 130
-    finally:
-        tail.kill()
-    for line in (day.root / "tail").read_text().strip().splitlines()[1:]:
-        assert re.fullmatch(r"[\d:]{8}Z  shop/dce/7001/NEW-\d+ +release  authorized", line)
+    assert fix in ran.stderr

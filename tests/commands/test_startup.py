@@ -20,7 +20,7 @@ from tests.support.terminal import Terminal
 
 
 def start(directory, command, port=None, env=None, **settings):
-    ports = Ports.free()
+    ports = Ports(free_port(), free_port(), free_port())
     options = [f"--port={port or ports.kafka}"]
     if command == "dev":
         options = [f"--kafka-port={ports.kafka}", f"--ingress-port={port or ports.ingress}"]
@@ -82,7 +82,7 @@ async def test_an_old_java_is_refused(tmp_path):
     assert "is too old for Kafka" in await refusal(start(tmp_path, "kafka", env={"JAVA_HOME": str(tmp_path)}))
 
 
-@pytest.mark.parametrize("command", ["kafka", "ingress", "worker"])
+@pytest.mark.parametrize("command", [pytest.param("kafka", marks=pytest.mark.broker), "ingress", "worker"])
 async def test_sigterm_exits_0_and_leaves_no_process(tmp_path, command):
     with start(tmp_path, command) as terminal:
         await terminal.until(lambda: "listening" in terminal.text or terminal.child("kafka.Kafka"))
@@ -91,7 +91,7 @@ async def test_sigterm_exits_0_and_leaves_no_process(tmp_path, command):
         assert terminal.descendants() == []
 
 
-async def test_sigterm_while_kafka_is_being_set_up_exits_0_too(tmp_path):
+async def test_sigterm_while_kafka_is_being_set_up_exits_0_too(java, tmp_path):
     with start(tmp_path, "dev") as terminal:
         await terminal.until(lambda: terminal.child("kafka.tools.StorageTool") or terminal.child("kafka.Kafka"))
         terminal.process.terminate()

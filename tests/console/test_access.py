@@ -8,14 +8,11 @@ from yarl import URL
 
 from fiscalstream.hosting import listen
 from fiscalstream.settings import Settings
-from streams.runtime.membership import Membership
-from streams.runtime.metrics import Metrics
-from streams.runtime.watchdog import Watchdog
-from streams.web.api.context import Worker
 from streams.web.console import session
 from streams.web.console.pages import document, lists, month, overview, search
 from streams.web.server import serving
 from tests.support.stack import API_TOKEN
+from tests.support.table import waiting_worker
 
 PAGES = ["/console" + route.path for page in (overview, search, document, month, lists) for route in page.routes]
 
@@ -26,8 +23,7 @@ def cookie(token=API_TOKEN, lasts=600):
 
 @pytest.fixture
 def worker():
-    membership, metrics = Membership("http://127.0.0.1", 6), Metrics()
-    return Worker(Settings(api_token=API_TOKEN), membership, metrics, Watchdog(300, membership, metrics))
+    return waiting_worker(Settings(api_token=API_TOKEN))
 
 
 @pytest.fixture

@@ -9,14 +9,14 @@ from playwright.async_api import expect
 
 from fiscalstream import subjects
 from streams.web.console.addresses import url
-from tests.console.scene import LATE, SCRIPT, TAKEN_OVER, chromium, paper, sign_in, story, subject_of
+from tests.console.sample_data import LATE, SCRIPT, TAKEN_OVER, case_named, chromium, fake_document, sign_in, subject_of
 from tests.support.stack import API_TOKEN
 
 HOSTILE = url("document", subject=subjects.join("shop", "dce", "8001", SCRIPT))
 PAGES = [
     *map(url, ("", "attention", "documents", "notices", "dead-letters")),
     url("month", month="2025-03"),
-    url("document", subject=story("nfe denied on verification").subject),
+    url("document", subject=case_named("nfe denied on verification").subject),
     HOSTILE,
 ]
 expect.set_options(timeout=30_000)
@@ -100,7 +100,7 @@ async def test_a_cancellation_that_came_first_is_shown_as_applied_with_the_resul
 async def test_a_flag_is_explained_with_what_to_do(page):
     await page.goto(url())
     await page.get_by_role("link", name="Issued offline, then rejected").click()
-    await page.get_by_role("link", name=subjects.split(story("nfce offline then rejected").subject)[-1]).click()
+    await page.get_by_role("link", name=subjects.split(case_named("nfce offline then rejected").subject)[-1]).click()
     await expect(page.locator(".callout")).to_contain_text("the goods have left")
     await expect(page.locator(".callout")).to_contain_text("What to do: Correct the cause")
 
@@ -154,7 +154,7 @@ async def test_following_a_vendors_link_sends_no_referrer_and_no_cookie(page, sh
         return web.Response(text="the DACTE")
 
     async with RawTestServer(file) as vendor:
-        freight = paper("cte", 9300)
+        freight = fake_document("cte", 9300)
         await shop.play([freight.result("authorized", LinkDacte=str(vendor.make_url("/dacte")))])
         await shop.settle()
         await page.goto(url("document", subject=subject_of(freight)))

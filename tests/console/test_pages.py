@@ -1,4 +1,4 @@
-"""The pages of a real installation, as HTML."""
+"""The pages of two workers, as HTML."""
 
 import html
 import re
@@ -7,23 +7,21 @@ import pytest
 from yarl import URL
 
 from streams.web.console.addresses import PAGE_SIZE, url
-from tests.console.scene import BEYOND_A_GAP, LATE, ODD, TAKEN_OVER, paper, story, subject_of
-from tests.support.stack import API_TOKEN
+from tests.console.sample_data import (
+    BEYOND_A_GAP,
+    LATE,
+    ODD,
+    TAKEN_OVER,
+    case_named,
+    fake_document,
+    reader_of,
+    subject_of,
+)
 
 
 @pytest.fixture(scope="module")
 async def read(shop):
-    """Signs in on one worker and reads from the other."""
-    form = {"token": API_TOKEN}
-    async with shop.http.post(shop.workers[0].url + url("sign-in"), data=form, allow_redirects=False) as answer:
-        headers = {"Cookie": answer.headers["Set-Cookie"].partition(";")[0]}
-
-    async def read(path, status=200):
-        answered, page = await shop.get(shop.workers[1], path, headers)
-        assert answered == status, page
-        return page
-
-    return read
+    return await reader_of(shop)
 
 
 def links(page, start):
@@ -71,7 +69,7 @@ async def test_a_number_is_found_as_a_danfe_prints_it_and_filters_narrow_the_sea
 
 
 async def test_a_replaced_key_is_held_whether_it_is_pasted_or_found_by_its_number(shop, read):
-    reissued = (await shop.documents())[story("nfce canceled and issued again").subject]
+    reissued = (await shop.documents())[case_named("nfce canceled and issued again").subject]
     (old,) = reissued["other_keys"]
     by_number = url("documents", q=old["number"], by="number", kind="nfce", company_id=reissued["company_id"])
     for path in (url("documents", q=old["access_key"]), by_number):
@@ -87,7 +85,7 @@ async def test_the_month_shows_a_stray_numbers_gap_as_one_range(read):
 
 
 async def test_a_document_shows_its_substitute_its_notices_and_its_other_keys(shop, read):
-    replaced = story("nfse substituted")
+    replaced = case_named("nfse substituted")
     page = await read(url("document", subject=replaced.subject))
     assert "E-mail failed" in page
     substitute = (await shop.view(f"/v1/documents/{replaced.subject}"))[1]["substituted_by"]
@@ -95,7 +93,7 @@ async def test_a_document_shows_its_substitute_its_notices_and_its_other_keys(sh
     (link,) = links(page, url("documents", q=substitute))
     assert f"<h1>{expected['id']}</h1>" in await read(link)
 
-    again = story("nfce canceled and issued again").subject
+    again = case_named("nfce canceled and issued again").subject
     (other,) = (await shop.view(f"/v1/documents/{again}"))[1]["other_keys"]
     assert other["access_key"] in (await read(url("document", subject=again))).partition("other-keys")[2].replace(
         " ", ""
@@ -103,7 +101,7 @@ async def test_a_document_shows_its_substitute_its_notices_and_its_other_keys(sh
 
 
 async def test_a_notice_about_another_companys_document_of_the_same_id_is_not_shown(shop, read):
-    ours, theirs = paper("cte", 9100), paper("cte", 9100)
+    ours, theirs = fake_document("cte", 9100), fake_document("cte", 9100)
     theirs.renumber()
     await shop.play([ours.result("authorized"), ours.email(), theirs.email(failure="Caixa cheia")])
     await shop.settle()
@@ -135,7 +133,7 @@ async def test_a_request_that_finds_nothing_or_makes_no_sense_gets_a_page_that_s
 
 
 async def test_a_history_of_ten_thousand_events_with_huge_payloads_is_a_small_page(shop, read):
-    busy = paper("cte", 9200)
+    busy = fake_document("cte", 9200)
     await shop.play([busy.result("authorized", Extra="<" * 200_000) for _ in range(5)])
     await shop.play([busy.result("authorized") for _ in range(9995)], at_once=64)
     await shop.settle(timeout=300)
@@ -146,8 +144,3 @@ async def test_a_history_of_ten_thousand_events_with_huge_payloads_is_a_small_pa
     events = re.findall(r"Payload of cte.authorized · (\d+)", page + await read(following))
     history = (await shop.view(f"/v1/history/{subject_of(busy)}?limit={2 * PAGE_SIZE}"))[1]["items"]
     assert events == [entry["event_id"] for entry in history]
-
-
-async def test_the_workers_log_holds_no_token(shop, read):
-    await read(url())
-    assert all(worker.log and API_TOKEN not in worker.log for worker in shop.workers)

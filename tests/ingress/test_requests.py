@@ -176,7 +176,7 @@ async def test_idle_connections_cannot_keep_a_delivery_out(stack):
         writer.close()
 
 
-async def test_refusals_are_counted_by_cause_and_logged_sparingly_with_where_to_look(stack):
+async def test_refusals_are_counted_by_cause_and_logged_at_a_limited_rate_with_where_to_look(stack):
     counter = 'fiscalstream_ingress_deliveries_total{app="shop",outcome="refused_signature"}'
     failures = 'fiscalstream_ingress_consecutive_failures{app="shop"}'
     assert await stack.post(fresh()) == 200

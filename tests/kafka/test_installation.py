@@ -79,7 +79,7 @@ async def test_neither_the_setting_nor_added_partitions_change_the_permanent_cou
 
 
 @pytest.mark.parametrize(
-    ("topic", "setting", "value", "cure"),
+    ("topic", "setting", "value", "fix"),
     [
         ("deliveries", "retention.ms", "604800000", "retention.ms=-1"),
         ("installation", "retention.ms", "604800000", "retention.ms=-1"),
@@ -92,11 +92,11 @@ async def test_neither_the_setting_nor_added_partitions_change_the_permanent_cou
         ("status", "unclean.leader.election.enable", "true", "unclean.leader.election.enable=false"),
     ],
 )
-async def test_a_topic_that_would_lose_data_is_refused_with_its_cure(shared, topic, setting, value, cure):
+async def test_a_topic_that_would_lose_data_is_refused_with_its_fix(shared, topic, setting, value, fix):
     name, administrator = getattr(shared.topics, topic), Administrator(shared)
     await administrator.configure(name, {setting: value})
     try:
-        with pytest.raises(NeedsOperatorError, match=f"^{name} .*: set its {cure}"):
+        with pytest.raises(NeedsOperatorError, match=f"^{name} .*: set its {fix}"):
             await installed(shared.settings)
         if topic in ("deliveries", "installation"):
             with pytest.raises(NeedsOperatorError, match=f"^{name} "):

@@ -33,7 +33,7 @@ async def played(kafka, tmp_path_factory):
         yield stack
 
 
-async def test_a_shuffled_day_ends_as_its_stories_say(played):
+async def test_a_shuffled_day_ends_as_its_cases_say(played):
     assert outcomes_of(await played.documents()) == DAY.outcomes
     assert sorted(record.key.decode() for record in played.notices) == sorted(DAY.notices)
     assert await played.read(played.topics.dead_letters) == []
@@ -46,7 +46,7 @@ async def test_without_a_crash_no_record_is_repeated(played):
 
 @pytest.mark.parametrize("event_type", EVENT_TYPES)
 async def test_every_event_type_goes_from_request_to_record(played, event_type):
-    story, webhook = simulator.sample(event_type, first=1000 * (1 + list(EVENT_TYPES).index(event_type)))
+    case, webhook = simulator.sample(event_type, first=1000 * (1 + list(EVENT_TYPES).index(event_type)))
     assert await played.post(webhook) == 200
     is_notice = EVENT_TYPES[event_type].becomes == "notice"
 
@@ -61,7 +61,7 @@ async def test_every_event_type_goes_from_request_to_record(played, event_type):
         assert data["payload"] == orjson.loads(webhook.body)["data"]
     else:
         assert data["document"]["status"] == STATUS_ALONE[event_type.partition(".")[2]]
-        assert data["document"]["subject"] in (story.subject, f"shop/nfe/{story.access_key}")
+        assert data["document"]["subject"] in (case.subject, f"shop/nfe/{case.access_key}")
 
 
 async def test_records_are_cloudevents_by_the_official_sdk_and_fit_the_models_exactly(played):

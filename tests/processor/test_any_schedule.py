@@ -1,4 +1,4 @@
-"""Whatever the order of deliveries, the pace of partitions and the place of a crash."""
+"""Whatever the order of deliveries, the pace of partitions and the point of a crash."""
 
 from random import Random
 

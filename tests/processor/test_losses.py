@@ -25,7 +25,9 @@ async def reopen(table, start, *accepted):
     """As a worker with an empty disk that finds the deliveries before `start` gone."""
     table.start()
     losses = Losses({(TOPICS.deliveries, 0): start}, accepted=tuple(Loss(TOPICS.deliveries, 0, *at) for at in accepted))
-    table.pipeline.open({0: table.committed.get(0)}, {place: len(log) for place, log in table.logs.items()}, losses)
+    table.pipeline.open(
+        {0: table.committed.get(0)}, {partition: len(log) for partition, log in table.logs.items()}, losses
+    )
     while await table.pipeline.resend_expired():
         pass
     await table.run()

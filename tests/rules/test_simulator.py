@@ -13,11 +13,11 @@ def test_a_short_day_has_every_event_type_repeats_and_late_arrivals():
     day = simulator.day(32)
     assert {webhook.event_type for webhook in day.webhooks} == set(EVENT_TYPES)
     assert max(Counter(day.webhooks).values()) > 1
-    assert any(sorted(story.webhooks, key=day.webhooks.index) != story.webhooks for story in day.cases)
+    assert any(sorted(case.webhooks, key=day.webhooks.index) != case.webhooks for case in day.cases)
 
 
 def test_days_that_start_far_enough_apart_share_no_id_or_key():
     one, other = simulator.day(300), simulator.day(300, first=601)
     assert not one.outcomes.keys() & other.outcomes.keys()
     assert not {webhook.event_id for webhook in one.webhooks} & {webhook.event_id for webhook in other.webhooks}
-    assert not {story.access_key for story in one.cases} & {story.access_key for story in other.cases}
+    assert not {case.access_key for case in one.cases} & {case.access_key for case in other.cases}

@@ -9,11 +9,10 @@ from pathlib import Path
 
 import pytest
 from aiokafka import TopicPartition
-from aiokafka.admin import NewTopic
 
 from fiscalstream.kafka.connection import reading
-from fiscalstream.kafka.installation import administering
 from fiscalstream.kafka.sender import Sender
+from tests.kafka.tools import Administrator
 from tests.support.build import result, webhook
 from tests.support.stack import eventually
 
@@ -32,9 +31,8 @@ def holds(found, expected):
 
 async def load_topics(stack, stored, commits):
     topics = stack.topics._asdict()
-    async with administering(stack.settings) as admin:
-        sizes = {topic: stack.topics.partitions_needed(topic, 2) for topic in topics.values()}
-        await admin.create_topics([NewTopic(t, n, 1, None, stack.topics.config(t, 1)) for t, n in sizes.items()])
+    sizes = {topic: stack.topics.partitions_needed(topic, 2) for topic in topics.values()}
+    await Administrator(stack).create(*[(topic, n, 1, stack.topics.config(topic, 1)) for topic, n in sizes.items()])
     async with aclosing(await Sender.connect(stack.settings, 60)) as sender:
         await sender.send(
             (topics[name], partition, b64decode(key), b64decode(value), [(h, b64decode(v)) for h, v in headers])

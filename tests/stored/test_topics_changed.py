@@ -12,6 +12,7 @@ from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka.connection import reading
 from fiscalstream.models import DeadLetter
 from fiscalstream_cli.operating.inspection import inspect_topics
+from streams.store import row
 from tests.kafka.tools import Administrator, cli
 from tests.support import brokers
 from tests.support.build import delivery, result
@@ -178,12 +179,12 @@ async def test_deleted_deliveries_that_were_never_processed_stop_the_worker_unti
 
 
 async def test_a_row_of_a_later_format_stops_the_worker(stack, stopped):
-    await brokers.write(stack, (stack.topics.rows, 0, b"key", b"\x02 whatever comes next", []))
-    assert "not of format 1: upgrade" in await exit_message(stopped)
+    await brokers.write(stack, (stack.topics.rows, 0, b"key", bytes([row.FORMAT + 1]) + b" whatever comes next", []))
+    assert f"a format later than {row.FORMAT}: upgrade" in await exit_message(stopped)
 
 
 async def test_a_damaged_store_is_set_aside_and_restored(stack, stopped):
-    file = stopped.directory / "store" / "table.sqlite3"
+    file = stopped.directory / "store" / "partition-0.sqlite3"
     file.write_bytes(file.read_bytes()[:8192].ljust(file.stat().st_size, b"\xa5"))
     stopped.start()
     await stack.ready(stopped)

@@ -1,7 +1,5 @@
 """What an administrator, or a stranger, can do to an installation's topics."""
 
-from contextlib import aclosing
-
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import NewPartitions, NewTopic, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
@@ -9,19 +7,17 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from fiscalstream.kafka import records
 from fiscalstream.kafka.connection import client_options
 from fiscalstream.kafka.installation import administering
-from fiscalstream.kafka.publisher import Publisher
 from fiscalstream.tffiscal.routing import key_for
 from tests.support.stack import eventually
 
 
 async def publisher_of(stack):
     """Sets the topics up if they are new."""
-    return aclosing(await Publisher.connect(stack.settings))
+    return await stack.publisher()
 
 
 async def publish(stack, *deliveries):
-    async with await publisher_of(stack) as publisher:
-        await publisher.publish(deliveries)
+    await stack.publish(*deliveries)
 
 
 async def write(stack, *outgoing):
@@ -74,6 +70,15 @@ async def recreate(stack, topic):
         new = NewTopic(topic, stack.settings.partitions, 1, None, stack.topics.config(topic, 1))
         return not (await admin.create_topics([new])).topic_errors[0][1]
 
+    async def has_leaders():
+        """The controller answers a request to create a topic before the brokers have heard of it."""
+        (found,) = await admin.describe_topics([topic])
+        return found["partitions"] and all(one["leader"] >= 0 for one in found["partitions"])
+
+    async def is_gone():
+        return topic not in await admin.list_topics()
+
     async with administering(stack.settings) as admin:
         await admin.delete_topics([topic])
-        await eventually(is_created)
+        for condition in (is_gone, is_created, has_leaders):
+            await eventually(condition)

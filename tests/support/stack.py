@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 import uuid
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from inspect import isawaitable
 
 import aiohttp
@@ -16,7 +16,9 @@ from aiokafka.admin import AIOKafkaAdminClient
 from yarl import URL
 
 from fiscalstream import simulator
+from fiscalstream.errors import TryAgainError
 from fiscalstream.kafka.connection import reading
+from fiscalstream.kafka.publisher import Publisher
 from fiscalstream.kafka.topics import Topics
 from fiscalstream.settings import Settings
 from tests.support.processes import COMMAND, Service, environment, launcher
@@ -136,6 +138,27 @@ class Stack:
         answers = await simulator.play(webhooks, url, SECRET, token=WEBHOOK_TOKEN, at_once=at_once)
         assert set(answers) == {200}, answers
 
+    async def deliver(self, *webhooks, app="shop"):
+        """In this order, and applied on return."""
+        await self.play(webhooks, app=app, at_once=1)
+        await self.settle()
+
+    async def publish(self, *deliveries):
+        """Straight to the deliveries topic, which is set up if it is new."""
+        async with await self.publisher() as publisher:
+            await publisher.publish(deliveries)
+
+    async def publisher(self):
+        """As the services do, it tries again while Kafka is not ready."""
+
+        async def connected():
+            try:
+                return aclosing(await Publisher.connect(self.settings))
+            except TryAgainError as error:
+                raise AssertionError(error) from error
+
+        return await eventually(connected)
+
     async def get(self, service, path, headers=AUTH):
         """The status (None if out of reach) and the body, parsed where it is JSON."""
         with suppress(aiohttp.ClientError, TimeoutError):
@@ -143,11 +166,11 @@ class Stack:
                 return answer.status, await (answer.json() if "json" in answer.content_type else answer.text())
         return None, None
 
-    async def view(self, path, worker=None):
+    async def view(self, path, worker=None, headers=AUTH):
         """Like `get`, but waits out a 503."""
 
         async def answered():
-            answer = await self.get(worker or self.worker, path)
+            answer = await self.get(worker or self.worker, path, headers)
             assert answer[0] not in (503, None), answer
             return answer
 
@@ -163,6 +186,13 @@ class Stack:
             if page["next"] is None:
                 return items
             cursor = {"cursor": page["next"]}
+
+    async def everywhere(self, path):
+        """A whole list, on which two workers agree however it is paged."""
+        first, second = self.workers
+        items = await self.listing(path, first)
+        assert await self.listing(path, second, limit=max(1, len(items) // 4)) == items
+        return items
 
     async def metric(self, service, name):
         """The value of one sample, named with its labels as /metrics prints them; None if there is none."""

@@ -1,4 +1,4 @@
-"""The agent's rules and the store, with lists in place of topics: for what does not depend on Kafka."""
+"""The processor and the store, with lists in place of topics: for what does not depend on Kafka."""
 
 import time
 from collections import defaultdict
@@ -16,7 +16,9 @@ from streams.queries.queries import Queries
 from streams.queries.router import Router
 from streams.runtime.membership import Membership, Phase
 from streams.runtime.metrics import Metrics
+from streams.runtime.watchdog import Watchdog
 from streams.store.store import Store
+from streams.web.api.context import Worker
 
 TOPICS = Topics.under("t")
 
@@ -31,6 +33,18 @@ class Record(NamedTuple):
 
 class CrashError(Exception):
     pass
+
+
+def waiting_worker(settings, url="http://127.0.0.1"):
+    """What the web server sees of a worker that has not reached Kafka."""
+    membership, metrics = Membership(url, 3600), Metrics()
+    return Worker(settings, membership, metrics, Watchdog(300, membership, metrics))
+
+
+def _assign(membership, owners):
+    """`owners` has a worker's URL by partition."""
+    membership.phase, membership.owners = Phase.RUNNING, owners
+    membership.partitions = frozenset(n for n, url in owners.items() if url == membership.url)
 
 
 class Table:
@@ -50,7 +64,7 @@ class Table:
         for n in self.partitions:
             self.store[n].restore([(record.offset, record.value) for record in self.logs[TOPICS.rows, n]])
         self.pipeline = Pipeline(self.installation, self.store, self, self.membership, Metrics().settled)
-        ends = {place: len(log) for place, log in self.logs.items()}
+        ends = {partition: len(log) for partition, log in self.logs.items()}
         self.pipeline.open({n: self.committed.get(n) for n in self.partitions}, ends)
 
     def commit(self):
@@ -105,9 +119,20 @@ class Table:
     @property
     def queries(self):
         """Over all partitions, as one worker that owns them answers."""
-        self.membership.phase, self.membership.partitions = Phase.RUNNING, frozenset(self.partitions)
-        local = LocalQueries(self.membership, self.store, lambda: 0)
-        return Queries(Router(self.membership, local, len(self.partitions), None), 24)
+        _assign(self.membership, dict.fromkeys(self.partitions, self.membership.url))
+        return self._queries(self.membership, None, Router)
+
+    def worker(self, settings, url, owners, peers, router_class=Router):
+        """What the web server sees of one running worker among `owners`. It asks the others through `peers`."""
+        worker = waiting_worker(settings, url)
+        worker.membership.heartbeat_sent_at = time.monotonic()
+        _assign(worker.membership, owners)
+        worker.started = self._queries(worker.membership, peers, router_class)
+        return worker
+
+    def _queries(self, membership, peers, router_class):
+        local = LocalQueries(membership, self.store, lambda: 0)
+        return Queries(router_class(membership, local, len(self.partitions), peers), 24)
 
     async def listed(self, name, filters, **given):
         """A whole list, two items to a page."""

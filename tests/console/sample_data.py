@@ -12,6 +12,7 @@ from playwright.async_api import async_playwright
 
 from fiscalstream import simulator
 from fiscalstream.simulator.fake_document import FakeDocument
+from streams.web.console.addresses import url
 from tests.support.stack import API_TOKEN
 
 START = (datetime.now(UTC) - timedelta(hours=10)).replace(microsecond=0)
@@ -21,11 +22,11 @@ _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", 
 _event_ids = count(1)
 
 
-def story(name):
-    return next(told for told in DAY.cases if told.name == name)
+def case_named(name):
+    return next(case for case in DAY.cases if case.name == name)
 
 
-def paper(kind, number):
+def fake_document(kind, number):
     """Of an issuer and a month of its own: March 2025."""
     issued = datetime(2025, 3, 14, 15, 30, tzinfo=UTC)
     return FakeDocument(kind, "8001", "45723174000110", number, issued, count(number), _event_ids, Random(number))
@@ -35,8 +36,13 @@ def subject_of(of):
     return f"shop/{of.kind}/{of.company_id}/{of.id}"
 
 
-LATE, TAKEN_OVER, ODD, HOSTILE = paper("nfce", 9001), paper("nfe", 9001), paper("nfce", 9002), paper("dce", 9001)
-BEYOND_A_GAP = paper("nfce", 999_999_999)
+LATE, TAKEN_OVER, ODD, HOSTILE = (
+    fake_document("nfce", 9001),
+    fake_document("nfe", 9001),
+    fake_document("nfce", 9002),
+    fake_document("dce", 9001),
+)
+BEYOND_A_GAP = fake_document("nfce", 999_999_999)
 ONE_BY_ONE = [
     LATE.result("canceled", 600),
     LATE.result("authorized"),
@@ -62,6 +68,29 @@ ONE_BY_ONE = [
     HOSTILE.raw("dce.authorized", SCRIPT.encode()),
     HOSTILE.raw("dce.authorized", orjson.dumps({"tipo": "MDF-e", "empresaId": "8001"})),
 ]
+
+
+async def play_all(stack):
+    for webhook in ONE_BY_ONE:
+        await stack.play([webhook])
+        if webhook.event_type.startswith("invoice."):  # these hop, and could overtake each other
+            await stack.settle()
+    await stack.play(DAY.webhooks)
+    await stack.settle()
+
+
+async def reader_of(shop):
+    """Signs in on one worker, and returns a function that reads pages from the other."""
+    form = {"token": API_TOKEN}
+    async with shop.http.post(shop.workers[0].url + url("sign-in"), data=form, allow_redirects=False) as answer:
+        headers = {"Cookie": answer.headers["Set-Cookie"].partition(";")[0]}
+
+    async def read(path, status=200):
+        answered, page = await shop.view(path, shop.workers[1], headers)
+        assert answered == status, page
+        return page
+
+    return read
 
 
 @asynccontextmanager

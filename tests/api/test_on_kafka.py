@@ -1,0 +1,118 @@
+"""The API of two worker processes on real Kafka: what the in-process tests cannot show, and a few of those again."""
+
+import signal
+from contextlib import suppress
+
+import aiohttp
+import pytest
+
+from tests.api import test_books, test_contracts, test_documents, test_events
+from tests.api.fake_documents import DAY, play_a_day
+from tests.api.test_contracts import contract, validator
+from tests.support.stack import AUTH, SECRET, Stack, eventually
+
+LISTS = [
+    "documents?limit=1000",
+    "notices?",
+    "dead-letters?",
+    "attention?limit=1000",
+    "months/2026-12?",
+    "months/2026-12.csv",
+]
+
+
+async def balanced(stack):
+    """Returns once each worker is ready and owns half of the partitions."""
+
+    async def is_balanced():
+        return [await stack.metric(worker, "fiscalstream_worker_partitions") for worker in stack.workers] == [2, 2]
+
+    await eventually(is_balanced)
+    await stack.ready(*stack.workers)
+
+
+@pytest.fixture(scope="module")
+async def cluster(kafka, tmp_path_factory):
+    async with Stack(tmp_path_factory.mktemp("api"), kafka, APPS__LAB__SECRET=SECRET) as stack:
+        await stack.start(workers=2)
+        await balanced(stack)
+        await play_a_day(stack)
+        yield stack
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        test_documents.test_either_worker_has_every_document_as_last_published,
+        test_documents.test_paging_while_documents_arrive_and_change_neither_skips_nor_repeats,
+        test_events.test_facts_taken_over_come_before_the_claim_which_owns_the_version,
+        test_events.test_dead_letters_are_listed_once_with_their_reason_and_offset,
+        test_events.test_the_feed_counts_new_webhooks_but_no_repeat_hop_or_import,
+        test_events.test_the_feeds_totals_are_those_of_the_topics,
+        test_books.test_a_days_file_holds_each_used_key_once_as_it_was_published,
+        test_contracts.test_real_answers_fit_openapi_and_have_no_field_that_the_models_lack,
+    ],
+)
+async def test_as_in_process(cluster, test):
+    await test(cluster)
+
+
+async def test_real_records_have_the_address_and_headers_that_asyncapi_gives(cluster):
+    for channel in contract("asyncapi.json")["channels"].values():
+        (message,) = channel["messages"].values()
+        records = await cluster.read(channel["address"].format(prefix=cluster.variables["TOPIC_PREFIX"]))
+        assert records
+        for record in records[:20]:
+            headers = {name: value.decode() for name, value in record.headers}
+            validator(message["headers"]).validate(headers)
+            assert headers.keys() - {"fiscalstream-hop"} <= message["headers"]["properties"].keys()
+
+
+async def test_while_a_worker_is_gone_an_answer_is_whole_or_a_503_and_a_cursor_outlives_it(cluster):
+    survivor, victim = cluster.workers
+
+    async def ask(path):
+        async with cluster.http.get(f"{survivor.url}/v1/{path}", headers=AUTH) as answer:
+            if answer.status == 200:
+                with suppress(aiohttp.ClientPayloadError):  # an export that a rebalance caught midway
+                    return await answer.read()
+                return None
+            # Not an assertion, which `eventually` would forgive.
+            if (answer.status, answer.content_type) != (503, "application/problem+json"):
+                pytest.fail(f"{path} got {answer.status}")
+            if int(answer.headers["Retry-After"]) < 1:
+                pytest.fail(f"{path} was told to retry at once")
+            return None
+
+    look_ups = [f"documents/{case.subject}" for case in DAY.cases if case.outcome][:24]
+    before = {path: await eventually(lambda path=path: ask(path)) for path in LISTS + look_ups}
+    pages = {}
+    for path in ("documents?", "documents?updated_since=2020-01-01&", "notices?", "attention?", "months/2026-12?"):
+        whole, (_, page) = await cluster.listing(f"/v1/{path}"), await cluster.view(f"/v1/{path}limit=3", victim)
+        pages[f"/v1/{path}cursor={page['next']}&limit=1000"] = whole[3:]
+
+    async def refused():
+        answers = {path: await ask(path) for path in before}
+        if wrong := [path for path, answer in answers.items() if answer not in (None, before[path])]:
+            pytest.fail(f"not as before: {wrong}")
+        return {path for path, answer in answers.items() if answer is None}
+
+    async def is_whole():
+        return not await refused()
+
+    victim.stop(signal.SIGKILL)
+    try:
+        at_first = await refused()
+        assert at_first > set(LISTS)
+        assert set(look_ups) - at_first, "the survivor should still answer for its own"
+        await eventually(is_whole, every=0.05)
+        for path, rest in pages.items():
+            assert await cluster.view(path, survivor) == (200, {"items": rest, "next": None})
+    finally:
+        victim.start()
+        await balanced(cluster)
+
+    # The survivor's store still holds the partitions that have gone back, and must not list them as well.
+    await eventually(is_whole)
+    for path, rest in pages.items():
+        assert await cluster.view(path, victim) == (200, {"items": rest, "next": None})
