@@ -1,8 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest --quiet --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test lint soak fuzz bench generated
+# Lint runs beside the tests.
+MAKEFLAGS += --jobs=2
+# Or each of the tests' processes would compile the project again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo lint check test quick-tests all-tests soak fuzz bench generated
 
 install: $(VENV)/installed
 
@@ -21,9 +27,20 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Most tests wait on real processes, so three at a time pays even on two cores.
-test: lint
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+check: lint quick-tests
+
+test: lint all-tests
+
+quick-tests: install
+	$(PYTEST) --numprocesses 2 -m 'not broker and not slow'
+
+# Most tests wait on real processes, so six at a time pays even on two cores.
+all-tests: $(VENV)/kafka-classes.jsa
+	$(PYTEST) --numprocesses 6
+
+# Brokers start in half the time with it. The tests pass without it too, so a failure here is ignored.
+$(VENV)/kafka-classes.jsa: $(VENV)/installed
+	-$(BIN)/python -m tests.support.local_kafka
 
 soak: install
 	$(BIN)/python -m tests.faults.soak
