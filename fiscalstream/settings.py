@@ -26,6 +26,18 @@ DEV_ENV = Path(".fiscalstream/dev.env")
 _LOCATIONS = tuple(PREFIX + name for name in ("KAFKA_", "TOPIC_PREFIX", "API_URL", "INGRESS_URL"))
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:]+\]|[\w.-]+):\d{1,5}")
 _CALLBACK_TOKEN = re.compile(r"[!-~]{0,256}")  # TF Fiscal's rule
+_ENCRYPTED_OR_LOOPBACK = re.compile(r"https://|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/|$)")
+_SASL_EXTENSION = re.compile(r"[A-Za-z]+=[ -~]+")  # RFC 7628
+_PASSWORD_LOGIN = ("kafka_sasl_username", "kafka_sasl_password")
+# By SASL mechanism, the settings that it needs.
+_LOGINS = {
+    "PLAIN": _PASSWORD_LOGIN,
+    "SCRAM-SHA-256": _PASSWORD_LOGIN,
+    "SCRAM-SHA-512": _PASSWORD_LOGIN,
+    "OAUTHBEARER": ("kafka_oauth_token_url", "kafka_oauth_client_id", "kafka_oauth_client_secret"),
+    "AWS_MSK_IAM": ("kafka_aws_region",),
+}
+_SASL_PREFIXES = ("kafka_sasl_", "kafka_oauth_", "kafka_aws_")
 
 Compression = Literal["gzip", "none", "zstd"]
 Url = Annotated[str, Field(pattern=r"^https?://[^\s/@]+(/\S*)?$")]
@@ -69,12 +81,28 @@ class Settings(BaseSettings):
     """`host:port[,host:port]`."""
     kafka_security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     """`PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`."""
-    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
-    """`PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`."""
+    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"] | None = None
+    """`PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512`, `OAUTHBEARER` or `AWS_MSK_IAM`."""
     kafka_sasl_username: str | None = None
-    """The SASL user."""
+    """The user, for `PLAIN` and `SCRAM`."""
     kafka_sasl_password: SecretStr | None = None
     """That user's password."""
+    kafka_oauth_token_url: Url | None = None
+    """For `OAUTHBEARER`: the token endpoint, which is asked with the client credentials grant."""
+    kafka_oauth_client_id: str | None = None
+    """The OAuth client."""
+    kafka_oauth_client_secret: SecretStr | None = None
+    """That client's secret."""
+    kafka_oauth_scope: str | None = None
+    """The scopes to ask for, with spaces between them."""
+    kafka_oauth_audience: str | None = None
+    """The audience to ask for, where the endpoint wants one."""
+    kafka_oauth_extensions: str | None = None
+    """SASL extensions to send with the token: `name=value[,name=value]`."""
+    kafka_oauth_ca_file: FilePath | None = None
+    """PEM certificates that vouch for the token endpoint, in place of the public authorities'."""
+    kafka_aws_region: str | None = Field(None, pattern=r"^[a-z]+(-[a-z]+)+-\d+$")
+    """For `AWS_MSK_IAM`: the cluster's region, such as `sa-east-1`."""
     kafka_ca_file: FilePath | None = None
     """PEM certificates that vouch for the brokers, in place of the system's."""
     kafka_cert_file: FilePath | None = None
@@ -133,16 +161,46 @@ class Settings(BaseSettings):
             raise ValueError("write it as host:port[,host:port], with no scheme")
         return ",".join(addresses)
 
+    @field_validator("kafka_oauth_extensions")
+    @classmethod
+    def _sasl_extensions(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        pairs = [pair.strip() for pair in value.split(",")]
+        if not all(map(_SASL_EXTENSION.fullmatch, pairs)):
+            raise ValueError("write it as name=value[,name=value], with only letters in a name")
+        return ",".join(pairs)
+
     @model_validator(mode="after")
-    def _security_is_consistent(self) -> Self:
-        """Credentials that the protocol would ignore are a mistake, and one that sends data in the clear."""
+    def _login_is_consistent(self) -> Self:
+        """Credentials that would be ignored are a mistake, and one that may send data in the clear."""
         protocol = f"{PREFIX}KAFKA_SECURITY_PROTOCOL is {self.kafka_security_protocol}"
-        for name in ("kafka_sasl_mechanism", "kafka_sasl_username", "kafka_sasl_password"):
-            if self.kafka_security_protocol.startswith("SASL"):
-                if getattr(self, name) is None:
-                    raise ValueError(f"{protocol}, so set {PREFIX}{name.upper()}")
-            elif getattr(self, name) is not None:
-                raise ValueError(f"{PREFIX}{name.upper()} is set but {protocol}: make it SASL_SSL")
+        given = [name for name, value in self if name.startswith(_SASL_PREFIXES) and value is not None]
+        if not self.kafka_security_protocol.startswith("SASL"):
+            if given:
+                raise ValueError(f"{PREFIX}{given[0].upper()} is set but {protocol}: make it SASL_SSL")
+            return self
+        if self.kafka_sasl_mechanism is None:
+            raise ValueError(f"{protocol}, so set {PREFIX}KAFKA_SASL_MECHANISM")
+        mechanism = f"{PREFIX}KAFKA_SASL_MECHANISM is {self.kafka_sasl_mechanism}"
+        needed = _LOGINS[self.kafka_sasl_mechanism]
+        for name in needed:
+            if name not in given:
+                raise ValueError(f"{mechanism}, so set {PREFIX}{name.upper()}")
+        for name in given:
+            is_optional = self.kafka_sasl_mechanism == "OAUTHBEARER" and name.startswith("kafka_oauth_")
+            if not (is_optional or name in ("kafka_sasl_mechanism", *needed)):
+                raise ValueError(f"{PREFIX}{name.upper()} is set but {mechanism}, which does not use it: unset it")
+        if self.kafka_aws_region and self.kafka_security_protocol != "SASL_SSL":
+            raise ValueError(f"{mechanism} but {protocol}: make it SASL_SSL")
+        if self.kafka_oauth_token_url and not _ENCRYPTED_OR_LOOPBACK.match(self.kafka_oauth_token_url):
+            raise ValueError(f"{PREFIX}KAFKA_OAUTH_TOKEN_URL would send the client's secret in the clear: use https")
+        return self
+
+    @model_validator(mode="after")
+    def _tls_is_consistent(self) -> Self:
+        """Certificates that the protocol would ignore are a mistake, and one that sends data in the clear."""
+        protocol = f"{PREFIX}KAFKA_SECURITY_PROTOCOL is {self.kafka_security_protocol}"
         for name in ("kafka_ca_file", "kafka_cert_file", "kafka_key_file"):
             if getattr(self, name) and not self.kafka_security_protocol.endswith("SSL"):
                 raise ValueError(f"{PREFIX}{name.upper()} is set but {protocol}: make it SSL or SASL_SSL")

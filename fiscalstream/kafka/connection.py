@@ -10,11 +10,13 @@ from functools import partial
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
-from aiokafka.conn import AIOKafkaConnection, collect_hosts, create_conn
+from aiokafka.conn import collect_hosts
 from aiokafka.protocol.admin import SaslHandShakeRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 from fiscalstream.errors import FiscalstreamError, NeedsOperatorError, TryAgainError
+from fiscalstream.kafka.sasl import SaslConnection, keep_logged_in
+from fiscalstream.kafka.tokens import token_provider
 from fiscalstream.settings import PREFIX, Settings
 
 KAFKA_TROUBLE = (errors.KafkaError, OSError, TimeoutError)
@@ -26,22 +28,32 @@ _HANG_UPS = (errors.KafkaConnectionError, ConnectionResetError, BrokenPipeError,
 _PROTOCOL = PREFIX + "KAFKA_SECURITY_PROTOCOL"
 _HANGS_UP = f"takes the connection and hangs up: if that lasts, check the port and {_PROTOCOL}"
 _SILENT = f"does not answer: start it, or check {PREFIX}KAFKA_BOOTSTRAP"
+_TOKEN_REFUSALS: dict[str | None, str] = {
+    "OAUTHBEARER": f"refused the token: check {PREFIX}KAFKA_OAUTH_* against the issuer and audience that it expects",
+    "AWS_MSK_IAM": f"refused the token: check {PREFIX}KAFKA_AWS_REGION, and that the role has kafka-cluster:Connect",
+}
 
 
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
-    """An AIOKafkaConsumer that never has the broker create a topic."""
+    """An AIOKafkaConsumer that never has the broker create a topic, and renews its SASL sessions."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        _never_create_topics(self._client)
+        _apply_workarounds(self._client)
 
 
 class Producer(AIOKafkaProducer):  # type: ignore[misc]
-    """An AIOKafkaProducer that never has the broker create a topic."""
+    """An AIOKafkaProducer that never has the broker create a topic, and renews its SASL sessions."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        _never_create_topics(self.client)
+        _apply_workarounds(self.client)
+
+
+def _apply_workarounds(client: Any) -> None:
+    if client._security_protocol.startswith("SASL"):
+        keep_logged_in(client)
+    _never_create_topics(client)
 
 
 def _never_create_topics(client: Any) -> None:
@@ -54,7 +66,7 @@ def _never_create_topics(client: Any) -> None:
     def send(connection: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
         if type(request) is MetadataRequest:
             request._allow_auto_topic_creation = False
-        return AIOKafkaConnection.send(connection, request, *args, **kwargs)
+        return type(connection).send(connection, request, *args, **kwargs)
 
     async def get_changed_connection(*args: Any, **kwargs: Any) -> Any:
         if connection := await get_connection(*args, **kwargs):
@@ -92,6 +104,9 @@ def _security(settings: Settings) -> dict[str, Any]:
         options["sasl_mechanism"] = settings.kafka_sasl_mechanism
         options["sasl_plain_username"] = settings.kafka_sasl_username
         options["sasl_plain_password"] = settings.kafka_sasl_password.get_secret_value()
+    if tokens := token_provider(settings):
+        options["sasl_mechanism"] = "OAUTHBEARER"  # MSK takes its IAM tokens this way too
+        options["sasl_oauth_token_provider"] = tokens
     return options
 
 
@@ -123,12 +138,18 @@ async def probe(settings: Settings) -> None:
     """
     failures: list[FiscalstreamError] = []
     security = _security(settings)
+    if tokens := token_provider(settings):
+        await asyncio.to_thread(tokens.current)  # so that the token endpoint's failure is not taken for Kafka's
     for host, port, _ in collect_hosts(settings.kafka_bootstrap):
         try:
             await _ask(host, port, MetadataRequest([]), security)
             return
         except (*KAFKA_TROUBLE, ValueError) as error:  # ValueError: the broker failed SCRAM's proof
             broker, has_hung_up = f"Kafka at {host}:{port}", isinstance(error, _HANG_UPS)
+            if tokens and isinstance(error, errors.SaslAuthenticationFailed):
+                tokens.renew_soon()
+                failures.append(NeedsOperatorError(f"{broker} {_TOKEN_REFUSALS[settings.kafka_sasl_mechanism]}"))
+                continue
             refusal = _refusal(error) or (has_hung_up and await _why_it_hangs_up(host, port, security))
             if refusal:
                 failures.append(NeedsOperatorError(f"{broker} {refusal}"))
@@ -139,7 +160,8 @@ async def probe(settings: Settings) -> None:
 
 async def _ask(host: str, port: int, request: Any, security: dict[str, Any]) -> Any:
     async with asyncio.timeout(_PROBE_SECONDS):
-        connection = await create_conn(host, port, **security)
+        connection = SaslConnection(host, port, **security)
+        await connection.connect()
         try:
             return await connection.send(request)
         finally:

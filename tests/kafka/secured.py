@@ -8,18 +8,22 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
 from fiscalstream_cli.local.kafka import command, properties
+from tests.kafka.identity import AUDIENCE, ISSUER, IdentityProvider
 from tests.support.processes import free_port
 
 PASSWORD = "kafka-password-7f3e"
 USERS = ("ingress", "worker", "subscriber", "operator")
+SESSION_SECONDS = 4  # on the OAuth listener, after which it closes a connection that has not logged in again
 _PROTOCOLS = {
     "SASLTLS": "SASL_SSL",
     "SASLCLEAR": "SASL_PLAINTEXT",
+    "OAUTH": "SASL_SSL",
     "MUTUAL": "SSL",
     "MUTUALOLD": "SSL",  # TLS 1.2
     "ASTRAY": "PLAINTEXT",  # it sends clients on to the next port, where nothing listens
 }
 _SCRAM = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+_OAUTH = "org.apache.kafka.common.security.oauthbearer.OAuthBearer"
 _PLAIN = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_ingress="{PASSWORD}";'
 
 
@@ -42,6 +46,7 @@ class SecuredBroker:
         self.ports = {name: free_port() for name in ("PLAINTEXT", *_PROTOCOLS)}
         self.bootstrap = self.address("PLAINTEXT")
         self.ca_file = self.saved("ca.pem", self.authority.cert_pem)
+        self.identity = IdentityProvider(directory)
 
     def address(self, listener):
         return f"127.0.0.1:{self.ports[listener]}"
@@ -61,6 +66,9 @@ class SecuredBroker:
             "KAFKA_SASL_PASSWORD": PASSWORD,
         }
 
+    def oauth(self, user):
+        return {"KAFKA_BOOTSTRAP": self.address("OAUTH"), "KAFKA_CA_FILE": self.ca_file} | self.identity.client(user)
+
     def mutual(self, user, authority=None):
         issued = (authority or self.authority).issue_cert(f"{user}.test", common_name=user)
         name = f"{user}-stranger" if authority else user
@@ -76,10 +84,12 @@ class SecuredBroker:
     def running(self):
         users = [f"--add-scram=SCRAM-SHA-512=[name={user},password={PASSWORD}]" for user in USERS]
         start = command(self.directory, self._properties(), formatting=users)
+        start.insert(1, f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={self.identity.keys_file.as_uri()}")
         with (self.directory / "kafka.log").open("wb") as log:
             process = subprocess.Popen(start, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         try:
-            yield process
+            with self.identity.running():
+                yield process
         finally:
             process.kill()
             process.wait()
@@ -101,6 +111,13 @@ class SecuredBroker:
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": "User:ANONYMOUS",
             "sasl.enabled.mechanisms": "SCRAM-SHA-512,PLAIN",
+            "listener.name.oauth.sasl.enabled.mechanisms": "OAUTHBEARER",
+            "listener.name.oauth.oauthbearer.sasl.jaas.config": f"{_OAUTH}LoginModule required;",
+            "listener.name.oauth.oauthbearer.sasl.server.callback.handler.class": f"{_OAUTH}ValidatorCallbackHandler",
+            "listener.name.oauth.oauthbearer.connections.max.reauth.ms": SESSION_SECONDS * 1000,
+            "sasl.oauthbearer.jwks.endpoint.url": self.identity.keys_file.as_uri(),
+            "sasl.oauthbearer.expected.audience": AUDIENCE,
+            "sasl.oauthbearer.expected.issuer": ISSUER,
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": self._keystore(),
             "ssl.truststore.type": "PEM",

@@ -9,6 +9,7 @@ import pytest
 import trustme
 import uvloop
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.protocol.metadata import MetadataRequest
 
 import fiscalstream
 from fiscalstream import simulator
@@ -18,7 +19,8 @@ from fiscalstream.kafka.installation import prepare
 from fiscalstream.kafka.publisher import Publisher
 from ingress.service import open_spool
 from tests.client.test_subscribe import record, take, write
-from tests.kafka.secured import PASSWORD, USERS, SecuredBroker
+from tests.kafka.identity import CLIENT_SECRET, use_dummy_aws_keys
+from tests.kafka.secured import PASSWORD, SESSION_SECONDS, USERS, SecuredBroker
 from tests.kafka.tools import Administrator, cli, deliveries, installed, patiently, settings_of
 from tests.support.stack import Stack, eventually, outcomes_of
 
@@ -79,6 +81,15 @@ MISTAKES = {
     ),
     "an unknown user": (lambda b: b.sasl("nobody"), "name or password"),
     "a wrong mechanism": (lambda b: b.sasl("worker", "SCRAM-SHA-256"), "mechanism: check .*SASL_MECHANISM"),
+    "a wrong client secret": (
+        lambda b: b.oauth("worker") | {"KAFKA_OAUTH_CLIENT_SECRET": WRONG_PASSWORD},
+        "token endpoint refused us.*CLIENT_SECRET",
+    ),
+    "a token for another audience": (
+        lambda b: b.oauth("worker") | {"KAFKA_OAUTH_AUDIENCE": "another"},
+        "refused the token.*audience",
+    ),
+    "OAuth where there is none": (lambda b: b.oauth("worker") | at(b, "SASLTLS"), "mechanism: check .*SASL_MECHANISM"),
     "an untrusted broker": (lambda b: b.sasl("worker") | {"KAFKA_CA_FILE": None}, "cannot trust.*CA_FILE"),
     "a wrong host name": (
         lambda b: b.sasl("worker") | {"KAFKA_BOOTSTRAP": f"localhost:{b.ports['SASLTLS']}"},
@@ -245,6 +256,64 @@ async def test_every_role_runs_on_exactly_the_printed_topics_and_acls(broker, st
     subject, document = next(iter(documents.items()))
     assert await stack.view(f"/v1/documents/{subject}") == (200, document)
     assert not any(PASSWORD in service.log for service in stack.services)
+
+
+async def test_with_oauth_every_client_outlasts_its_sessions_and_tokens(broker, stack, monkeypatch):
+    monkeypatch.setattr(broker.identity, "lifetime", 2 * SESSION_SECONDS)
+    await provision(stack)
+    as_user = {
+        user: broker.oauth(user) | {"KAFKA_OAUTH_EXTENSIONS": "pool=one", "LOG_LEVEL": "DEBUG"} for user in USERS
+    }
+    stack.ingress = stack.launch("ingress", **as_user["ingress"])
+    stack.worker = stack.launch("worker", **as_user["worker"])
+    await stack.ready(stack.ingress, stack.worker)
+    subscriber, seen = settings_of(stack.variables | as_user["subscriber"]), {}
+
+    async def follow():
+        async with aclosing(fiscalstream.subscribe(group_of(stack), settings=subscriber)) as changes:
+            while {subject: outcome for subject, outcome in seen.items() if outcome[0] != "merged"} != DAY.outcomes:
+                document = (await anext(changes)).document
+                seen[document.subject] = (document.status, document.clearance, tuple(document.flags))
+
+    async def send():
+        for part in range(3):
+            await asyncio.sleep(SESSION_SECONDS / 2)
+            await stack.play(DAY.webhooks[part::3])
+
+    rebalances = await stack.metric(stack.worker, "fiscalstream_worker_rebalances_total")
+    tokens_before = len(broker.identity.tokens)
+    await asyncio.wait_for(asyncio.gather(follow(), send()), 90)
+    await stack.settle()
+    assert len(broker.identity.tokens) - tokens_before >= 3
+    assert await stack.metric(stack.worker, "fiscalstream_worker_rebalances_total") == rebalances
+    assert (await cli(stack.variables | as_user["operator"], "topics")).status == 0
+    logs = stack.ingress.log + stack.worker.log
+    assert not any(secret in logs for secret in (CLIENT_SECRET, *broker.identity.tokens))
+
+
+async def test_our_connection_logs_in_again_where_aiokafkas_own_is_closed(broker):
+    async def survives(kind):
+        async with kind(**client_options(settings_of(broker.oauth("renewing")))) as producer:
+            first = await producer.client._get_conn(1)
+            await asyncio.sleep(SESSION_SECONDS + 0.5)
+            asked = [producer.client.send(1, MetadataRequest([])) for _ in range(3)]
+            await asyncio.gather(*asked, return_exceptions=True)
+            return first.connected()
+
+    assert await asyncio.gather(survives(Producer), survives(AIOKafkaProducer)) == [True, False]
+
+
+async def test_an_msk_token_reaches_the_broker_and_its_refusal_is_named(broker, monkeypatch, tmp_path):
+    """Apache Kafka cannot verify it: only Amazon's brokers can."""
+    pytest.importorskip("aws_msk_iam_sasl_signer", reason="needs the msk extra")
+    use_dummy_aws_keys(monkeypatch, tmp_path)
+    msk = {
+        "KAFKA_SECURITY_PROTOCOL": "SASL_SSL",
+        "KAFKA_SASL_MECHANISM": "AWS_MSK_IAM",
+        "KAFKA_AWS_REGION": "sa-east-1",
+    }
+    with pytest.raises(NeedsOperatorError, match=r"refused the token.*kafka-cluster:Connect"):
+        await probe(settings_of(msk | at(broker, "OAUTH") | {"KAFKA_CA_FILE": broker.ca_file}))
 
 
 @pytest.mark.parametrize("listener", ["SASLTLS", "SASLCLEAR"])
