@@ -1,6 +1,6 @@
 # Fiscalstream on one machine. Copy .env.example to .env and fill it in, then:
-#   docker compose up --detach --build --wait --scale worker=2
-# docs/deploying.md has the rest.
+#   docker compose up --detach --build --wait
+# Once it runs, apply every change with deploy/compose/upgrade. docs/deploying.md has the rest.
 
 x-service: &service
   build: .
@@ -17,12 +17,12 @@ x-kafka-client: &kafka-client
   FISCALSTREAM_KAFKA_SECURITY_PROTOCOL: PLAINTEXT
 
 x-checks: &checks
-  interval: 10s
+  interval: 5s
   timeout: 5s
-  retries: 6
+  retries: 12
   start_period: 120s
 
-# Workers tell each other their container's host name, which Docker resolves on this network.
+# Workers tell each other their host name, which Docker resolves on this network.
 x-worker: &worker
   <<: *service
   command: [worker, --host, "0.0.0.0", --port, "6066", --data-dir, /data]
@@ -32,6 +32,7 @@ x-worker: &worker
     FISCALSTREAM_INGRESS_URL: http://ingress:8080 # for `doctor`
     FISCALSTREAM_TOPIC_PREFIX: ${FISCALSTREAM_TOPIC_PREFIX:-}
     FISCALSTREAM_PARTITIONS: ${FISCALSTREAM_PARTITIONS:-}
+    FISCALSTREAM_COMPRESSION: ${FISCALSTREAM_COMPRESSION:-}
     FISCALSTREAM_STANDBY_REPLICAS: ${FISCALSTREAM_STANDBY_REPLICAS:-}
     FISCALSTREAM_SESSION_TIMEOUT: ${FISCALSTREAM_SESSION_TIMEOUT:-}
     FISCALSTREAM_STALL_TIMEOUT: ${FISCALSTREAM_STALL_TIMEOUT:-}
@@ -42,33 +43,67 @@ x-worker: &worker
       condition: service_healthy
   healthcheck:
     <<: *checks
+    start_period: 24h # a first start takes as long as a restore, and `up --wait` gives up once this is over
     test: [CMD, python, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1', 6066); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"]
 
+# Does not wait for Kafka: without it, deliveries go to the spool.
+x-ingress: &ingress
+  <<: *service
+  command: [ingress, --host, "0.0.0.0", --port, "8080", --data-dir, /data]
+  env_file: .env # the apps' secrets, whatever the apps are called
+  environment:
+    <<: *kafka-client
+    FISCALSTREAM_API_TOKEN: "" # what faces the internet has no need of it
+  healthcheck:
+    <<: *checks
+    test: [CMD, python, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8080); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"]
+
 services:
-  # Does not wait for Kafka: without it, deliveries go to the spool.
-  ingress:
-    <<: *service
-    command: [ingress, --host, "0.0.0.0", --port, "8080", --data-dir, /data]
-    env_file: .env # the apps' secrets, whatever the apps are called
+  # Sends each delivery to an ingress that is up.
+  proxy:
+    image: caddy:2.11.2
+    restart: unless-stopped
+    stop_grace_period: 30s
+    cap_drop: [ALL]
+    cap_add: [NET_BIND_SERVICE, DAC_OVERRIDE] # for port 443, and to read your checkout whatever its permissions
+    security_opt: ["no-new-privileges:true"]
+    logging:
+      driver: local
+    command: [caddy, run, --config, /etc/caddy/Caddyfile]
     environment:
-      <<: *kafka-client
-      FISCALSTREAM_API_TOKEN: "" # what faces the internet has no need of it
-    ports: ["127.0.0.1:8080:8080"] # for your TLS proxy
-    volumes: ["ingress:/data"]
+      PROXY_DOMAIN: ${PROXY_DOMAIN:-localhost}
+    ports:
+      - "127.0.0.1:8080:8080" # plain HTTP, for a TLS proxy of your own
+      - "${PROXY_TLS_ADDRESS:-127.0.0.1:8443}:443"
+    volumes: ["./deploy/compose:/etc/caddy:ro", "proxy:/data"]
     healthcheck:
       <<: *checks
-      test: [CMD, python, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8080); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"]
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8080/readyz"]
 
-  # A worker like the others, with the one port that stays put. Any worker answers for all.
+  # Their own ports are for Prometheus.
+  ingress:
+    <<: *ingress
+    ports: ["127.0.0.1:8081:8080"]
+    volumes: ["ingress:/data"]
+
+  ingress-2:
+    <<: *ingress
+    ports: ["127.0.0.1:8082:8080"]
+    volumes: ["ingress-2:/data"]
+
+  # A worker like the others, on the usual port. Any worker answers for all.
   api:
     <<: *worker
+    hostname: api
     ports: ["127.0.0.1:6066:6066"]
     volumes: ["api:/data"]
 
-  # Scale this one. A volume with no name is one for each container.
-  worker:
+  # For another worker, copy this as worker-3, with its own host name, port and volume.
+  worker-2:
     <<: *worker
-    volumes: [/data]
+    hostname: worker-2
+    ports: ["127.0.0.1:6067:6066"]
+    volumes: ["worker-2:/data"]
 
   kafka:
     image: apache/kafka:4.4.0
@@ -104,4 +139,7 @@ services:
 volumes:
   api:
   ingress:
+  ingress-2:
   kafka:
+  proxy:
+  worker-2:

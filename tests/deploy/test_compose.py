@@ -1,10 +1,13 @@
 """docker-compose.yml without a Docker engine: Compose resolves it, and its commands then run on loopback."""
 
 import asyncio
+import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
+from collections import Counter
 from contextlib import ExitStack, aclosing
 from pathlib import Path
 
@@ -13,13 +16,16 @@ import yaml
 
 from fiscalstream import Client, simulator, subscribe
 from fiscalstream.settings import Settings, load_settings
-from fiscalstream_cli.local.java import KAFKA_VERSION, class_path, java
+from fiscalstream_cli.local.java import KAFKA_VERSION, class_path
+from fiscalstream_cli.local.java import java as java_command
+from tests.deploy.containers import ROOT, mover, program
+from tests.deploy.proxy import Proxy
 from tests.kafka.tools import cli
 from tests.support.processes import environment, free_port
 from tests.support.stack import eventually
 from tests.support.terminal import Terminal
 
-ROOT = Path(__file__).parents[2]
+INGRESSES, WORKERS = ["ingress", "ingress-2"], ["api", "worker-2"]
 EXAMPLE = (ROOT / ".env.example").read_text()
 FILLED_IN = re.sub(r"(?m)^(FISCALSTREAM_(\w+))=$", r"\1=my-\2", EXAMPLE)
 SECRET, HOOK_TOKEN, API_TOKEN = "my-APPS__SHOP__SECRET", "my-APPS__SHOP__TOKEN", "my-API_TOKEN"
@@ -32,7 +38,7 @@ def config(tmp_path_factory):
     if not shutil.which("docker-compose"):
         compose = ["docker", "compose"]
         if subprocess.run("docker compose version", shell=True, capture_output=True, check=False).returncode:
-            pytest.skip("needs Docker Compose (Debian: apt install docker-compose)")
+            pytest.skip("needs Docker Compose, which .ci/tools installs")
 
     def run(env_file):
         directory = tmp_path_factory.mktemp("compose")
@@ -77,26 +83,33 @@ def test_the_examples_optional_lines_are_valid_settings(tmp_path, monkeypatch):
 
 def test_nothing_is_published_beyond_loopback(services):
     ports = [port for service in services.values() for port in service.get("ports", [])]
-    assert [port["host_ip"] if isinstance(port, dict) else port.split(":")[0] for port in ports] == ["127.0.0.1"] * 3
+    assert [port["host_ip"] if isinstance(port, dict) else port.split(":")[0] for port in ports] == ["127.0.0.1"] * 7
 
 
 def test_each_secret_reaches_only_those_who_need_it(services):
     def holders(secret):
-        return {name for name, service in services.items() if secret in service["environment"].values()}
+        return sorted(name for name, service in services.items() if secret in service["environment"].values())
 
-    assert (holders(SECRET), holders(HOOK_TOKEN), holders(API_TOKEN)) == ({"ingress"}, {"ingress"}, {"api", "worker"})
+    assert (holders(SECRET), holders(HOOK_TOKEN), holders(API_TOKEN)) == (INGRESSES, INGRESSES, WORKERS)
 
 
 def test_every_service_restarts_and_keeps_its_document_in_a_volume(services):
     for name, service in services.items():
         data = service["environment"]["KAFKA_LOG_DIRS"] if name == "kafka" else service["command"][-1]
+        expected = {"/etc/caddy": "compose", "/data": name} if name == "proxy" else {data: name}
         assert service["restart"] == "unless-stopped"
-        assert mounts(service) == {data: None if name == "worker" else name}
+        assert {target: Path(source).name for target, source in mounts(service).items()} == expected
 
 
-def test_workers_can_be_scaled_and_the_ingress_starts_without_kafka(services):
-    assert not {"ports", "container_name", "hostname"} & set(services["worker"])
-    assert "depends_on" not in services["ingress"]
+def test_workers_have_their_own_names_and_deliveries_are_taken_without_kafka(services):
+    assert [services[name]["hostname"] for name in WORKERS] == WORKERS
+    assert not any("depends_on" in services[name] for name in ("proxy", *INGRESSES))
+
+
+def test_the_examples_lines_put_tls_and_nothing_else_on_the_internet(config):
+    proxy = yaml.safe_load(config(FILLED_IN.replace("#PROXY", "PROXY")).stdout)["services"]["proxy"]
+    assert proxy["environment"] == {"PROXY_DOMAIN": "hooks.example.com"}
+    assert re.findall(r"\d+\.\d+\.\d+\.\d+", str(proxy["ports"])) == ["127.0.0.1", "0.0.0.0"]
 
 
 def test_the_images_are_the_tested_kafka_and_a_user_that_is_not_root(services):
@@ -114,56 +127,119 @@ class Container:
         directory.mkdir()
         self.directory, self.port = directory, port
         moves = others | {"8080": self.port, "6066": self.port, "0.0.0.0": "127.0.0.1", "kafka:": "127.0.0.1:"}
-        moves |= dict.fromkeys(mounts(service), directory / "data")
-        pattern = re.compile("|".join(map(re.escape, moves)))
-
-        def moved(word):
-            return pattern.sub(lambda found: str(moves[found[0]]), str(word))
-
+        moved = mover(moves | dict.fromkeys(mounts(service), directory / "data"))
         self.command = [moved(word) for word in service.get("command") or []]
         self.env = {name: moved(value) for name, value in service["environment"].items()}
-        kind, program, *arguments = map(moved, service["healthcheck"]["test"])
+        kind, checker, *arguments = map(moved, service["healthcheck"]["test"])
         assert kind == "CMD"
-        self._check = [sys.executable if program == "python" else program, *arguments]
+        self._check = [sys.executable, *arguments] if checker == "python" else [checker, *arguments]
 
     async def is_healthy(self):
         return (await asyncio.to_thread(subprocess.run, self._check, capture_output=True)).returncode == 0
 
     def run(self):
-        return Terminal(self.directory, *self.command, env=self.env)
+        self.terminal = Terminal(self.directory, *self.command, env=self.env)
+        return self.terminal
 
     def run_kafka(self):
         """As Apache's image does: its wrapper turns the environment into properties and formats the storage."""
-        start, here = [java(), "-Xmx512m", "-cp", class_path()], self.directory
+        start, here = (
+            [java_command(), "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", class_path()],
+            self.directory,
+        )
         (here / "defaults").mkdir()
         for name in ("log4j2.yaml", "tools-log4j2.yaml"):
             (here / "defaults" / name).touch()
         setup = ["kafka.docker.KafkaDockerWrapper", "setup", "-D", "defaults", "-M", "none", "-F", "."]
         subprocess.run([*start, *setup], cwd=here, env=self.env, check=True, timeout=200)
-        return subprocess.Popen([*start, "kafka.Kafka", "server.properties"], cwd=here)
+        return program([*start, "kafka.Kafka", "server.properties"], here)
 
 
-async def test_its_commands_settings_and_health_checks_carry_a_day_to_any_worker(services, tmp_path):
+def upgrade_commands(services, directory, failing="nothing"):
+    """Runs the upgrade script with a `docker` that only takes notes. Gives its status, and what it asked of Compose."""
+    (directory / "docker").write_text(
+        f"""#!/bin/sh
+        shift; echo "$*" >> {directory}/asked
+        case "$*" in "config --services") printf '%s\\n' {" ".join(services)};; *{failing}) exit 1;; esac"""
+    )
+    (directory / "docker").chmod(0o755)
+    done = subprocess.run([ROOT / "deploy/compose/upgrade"], env={"PATH": f"{directory}:{os.environ['PATH']}"})
+    return done.returncode, [line.split() for line in (directory / "asked").read_text().splitlines()]
+
+
+def test_the_upgrade_stops_at_a_service_that_does_not_get_ready(services, tmp_path):
+    status, commands = upgrade_commands(services, tmp_path, failing="ingress")
+    assert (status, commands[-1][-1]) == (1, "ingress")
+
+
+class Feed:
+    """Ten deliveries a second, each sent once, whatever became of the last."""
+
+    def __init__(self, url, webhooks):
+        self._url, self._left, self._posts = url, list(webhooks), []
+        self._sender = asyncio.create_task(self._send(webhooks[0]))
+
+    @property
+    def sent(self):
+        return len(self._posts)
+
+    def _play(self, webhooks):
+        return asyncio.create_task(simulator.play(webhooks, self._url, SECRET, token=HOOK_TOKEN))
+
+    async def _send(self, repeat):
+        while True:
+            self._posts.append(self._play([self._left.pop() if self._left else repeat]))
+            await asyncio.sleep(0.1)
+
+    async def finish(self):
+        """Sends the rest, and counts all answers by status."""
+        self._sender.cancel()
+        return sum(await asyncio.gather(*self._posts, self._play(self._left)), Counter())
+
+
+async def test_it_carries_a_day_to_any_worker_and_its_upgrade_fails_no_delivery(services, tmp_path, java):
     port = free_port()
     kafka_ports = {"19092": free_port(), "9092": port, "9093": port + 1}
-    ports = {name: free_port() for name in services}
+    ports = {name: free_port() for name in services if name != "proxy"}
+    proxy = Proxy(tmp_path, {name: ports[name] for name in INGRESSES})
     others = kafka_ports | {"ingress:8080": f"127.0.0.1:{ports['ingress']}"}
-    containers = {name: Container(service, tmp_path / name, ports[name], others) for name, service in services.items()}
-    ingress, kafka, workers = containers["ingress"], containers["kafka"], [containers["api"], containers["worker"]]
-    day = simulator.day(40)
+    containers = {name: Container(services[name], tmp_path / name, ports[name], others) for name in ports}
+    kafka, ingresses, workers = containers["kafka"], *([containers[n] for n in names] for names in (INGRESSES, WORKERS))
+    day, url = simulator.day(60), f"{proxy.url}/webhooks/shop"
     with ExitStack() as running:
-        for container in (ingress, *workers):
+        running.enter_context(proxy.run(services["proxy"]["command"]))
+        for container in (*ingresses, *workers):
             assert not await container.is_healthy()
             await running.enter_context(container.run()).shows("listening")
-        await eventually(ingress.is_healthy)
+        for container in ingresses:
+            await eventually(container.is_healthy)
         assert not any([await container.is_healthy() for container in (kafka, *workers)])
-        url = f"http://127.0.0.1:{ingress.port}/webhooks/shop"
-        assert set(await simulator.play(day.webhooks, url, SECRET, token=HOOK_TOKEN)) == {200}
+        assert set(await simulator.play(day.webhooks[:20], url, SECRET, token=HOOK_TOKEN)) == {200}
 
-        broker = running.enter_context(kafka.run_kafka())
-        running.callback(broker.kill)
+        running.enter_context(kafka.run_kafka())
         for container in (kafka, *workers):
             await eventually(container.is_healthy, timeout=200, every=0.5)
+
+        status, commands = upgrade_commands(services, tmp_path)
+        feed, replaced = Feed(url, day.webhooks[20:]), []
+        for command in commands:
+            match command:
+                case ["exec", "-T", "proxy", *words]:
+                    await asyncio.to_thread(proxy.execute, words)
+                case ["up", "--detach", "--no-deps", "--wait", name] if name != "kafka":  # whose image is the same
+                    container, sent_before = containers[name], feed.sent
+                    os.kill(container.terminal.process.pid, signal.SIGTERM)
+                    assert await container.terminal.exit_status() == 0
+                    if name in INGRESSES:  # down for as many deliveries as would switch the feed off
+                        await eventually(lambda before=sent_before: feed.sent > before + 10)
+                    running.enter_context(container.run())
+                    await eventually(container.is_healthy, every=0.5)
+                    replaced.append(name)
+                case _:
+                    assert command[0] in ("config", "build") or command[-1] == "kafka"
+        assert (status, replaced) == (0, WORKERS + INGRESSES)
+        assert set(await feed.finish()) == {200}
+
         for worker in workers:
             async with Client(url=f"http://127.0.0.1:{worker.port}", token=API_TOKEN, patience=90) as client:
 
