@@ -43,6 +43,7 @@ $(VENV)/kafka-classes.jsa: $(VENV)/installed
 	-$(BIN)/python -m tests.support.local_kafka
 
 soak: install
+	$(BIN)/pytest --quiet tests/faults/broken_builds.py
 	$(BIN)/python -m tests.faults.soak
 
 fuzz: install

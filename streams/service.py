@@ -1,8 +1,10 @@
 """The worker as a process: its parts, started and stopped in order."""
 
 import asyncio
+import resource
 import socket
 import sqlite3
+import time
 from contextlib import AsyncExitStack, aclosing, closing
 from pathlib import Path
 from typing import Any
@@ -15,24 +17,26 @@ from fiscalstream.kafka.connection import KAFKA_TROUBLE, reading
 from fiscalstream.kafka.installation import Installation, prepare
 from fiscalstream.kafka.sender import Sender
 from fiscalstream.logs import RateLimitedLog, describe, log
+from fiscalstream.retries import retry
 from fiscalstream.settings import Settings
 from streams.processor.pipeline import Pipeline
 from streams.queries.local_queries import LocalQueries
 from streams.queries.queries import Queries
 from streams.queries.router import Router, peer_session
-from streams.runtime.app import build
-from streams.runtime.fatal import die, exit_on_error
+from streams.runtime.app import App
+from streams.runtime.fatal import die, exit_on_error, refusing_if_forbidden
+from streams.runtime.lag import Lag
 from streams.runtime.membership import Membership
 from streams.runtime.metrics import Metrics
 from streams.runtime.topic_monitor import TopicMonitor
 from streams.runtime.watchdog import Watchdog
-from streams.runtime.workarounds.app import App
 from streams.store.store import Store
 from streams.web.api.context import Worker
 from streams.web.server import serving
 
 _SEND_SECONDS = 60
 _STOP_SECONDS = 20
+_OPEN_FILES = 10_240
 
 
 async def serve(settings: Settings, host: str, port: int, directory: Path) -> None:
@@ -41,8 +45,9 @@ async def serve(settings: Settings, host: str, port: int, directory: Path) -> No
     stopping = hosting.stop_signal()
     name = socket.gethostname() if host in ("0.0.0.0", "::") else host
     url = URL(settings.advertised_url) if settings.advertised_url else URL.build(scheme="http", host=name, port=port)
-    membership, metrics = Membership(str(url), settings.session_timeout), Metrics()
-    worker = Worker(settings, membership, metrics, Watchdog(settings.stall_timeout, membership, metrics))
+    membership = Membership(str(url), settings.session_timeout)
+    worker = Worker(settings, membership, Metrics(), Watchdog(settings.stall_timeout, membership))
+    _allow_open_files()
     with hosting.exclusive(directory), hosting.listen(host, port) as listener:
         async with serving(worker, listener):
             log.info("Worker listening", url=membership.url)
@@ -59,14 +64,21 @@ async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None
         store = stack.enter_context(closing(await asyncio.to_thread(_open_store, directory, installation)))
         pipeline = Pipeline(installation, store, sender, membership, worker.metrics.settled)
         monitor = TopicMonitor(settings, pipeline, reader, membership, worker.metrics)
-        app = build(settings, membership, pipeline, monitor)
-        local = stack.enter_context(closing(LocalQueries(membership, store, lambda: watchdog.lag(app))))
+        app = App(settings, membership, pipeline, monitor)
+        lag = Lag(app)
+        _connect_metrics(worker, app, lag)
+        local = stack.enter_context(closing(LocalQueries(membership, store, lag.total)))
         peers = await stack.enter_async_context(peer_session(settings.required_api_token()))
         router = Router(membership, local, installation.partitions, peers)
         worker.started = Queries(router, settings.offline_overdue_hours)
         hosting.collect_garbage_rarely(200_000)
         async with hosting.running(
-            _faust(app, stopping), watchdog.watch(app), watchdog.ask_kafka(app), monitor.watch(), _rederive(pipeline)
+            _faust(app, stopping),
+            _group_errors(app),
+            watchdog.watch(pipeline, lag),
+            lag.track(),
+            monitor.watch(),
+            _rederive(pipeline),
         ) as tasks:
             try:
                 await hosting.until(stopping, tasks)
@@ -77,20 +89,46 @@ async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None
             await _stop(app)
 
 
+def _allow_open_files() -> None:
+    """Each partition takes up to seven, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+
+
+def _connect_metrics(worker: Worker, app: App, lag: Lag) -> None:
+    metrics, membership = worker.metrics, worker.membership
+    metrics.serving.set_function(lambda: membership.serves(membership.assignment.actives))
+    metrics.partitions.set_function(lambda: len(membership.assignment.actives))
+    metrics.standbys.set_function(lambda: len(membership.assignment.standbys))
+    metrics.lag.set_function(lag.total)
+    metrics.restore_remaining.set_function(lag.rows_to_restore)
+    metrics.standby_lag.set_function(lag.standby_rows)
+    metrics.progress.set_function(lambda: time.time() - worker.watchdog.seconds_still())
+
+    async def count_rebalance(*_: object, **__: object) -> None:
+        metrics.rebalances.inc()
+
+    app.on_partitions_assigned.connect(count_rebalance)
+
+
 async def _reach_kafka(settings: Settings, stack: AsyncExitStack) -> tuple[Installation, Sender, Any]:
     """The installation, a sender and the topic monitor's consumer. `stack` closes those two."""
     waiting = RateLimitedLog()
-    while True:
-        try:
-            async with AsyncExitStack() as attempt:
-                installation = await prepare(settings)
-                sender = await attempt.enter_async_context(aclosing(await Sender.connect(settings, _SEND_SECONDS)))
-                reader = await attempt.enter_async_context(reading(settings))
-                stack.push_async_exit(attempt.pop_all())
-                return installation, sender, reader
-        except (TryAgainError, *KAFKA_TROUBLE) as error:
-            waiting.warn("Waiting for Kafka", cause=describe(error))
-            await asyncio.sleep(0.5)
+
+    async def connect() -> tuple[Installation, Sender, Any]:
+        async with AsyncExitStack() as attempt:
+            installation = await prepare(settings)
+            sender = await attempt.enter_async_context(aclosing(await Sender.connect(settings, _SEND_SECONDS)))
+            reader = await attempt.enter_async_context(reading(settings, isolation_level="read_committed"))
+            stack.push_async_exit(attempt.pop_all())
+            return installation, sender, reader
+
+    return await retry(
+        connect,
+        on=(TryAgainError, *KAFKA_TROUBLE),
+        every=0.5,
+        on_retry=lambda error: waiting.warn("Waiting for Kafka", cause=describe(error)),
+    )
 
 
 def _open_store(directory: Path, installation: Installation) -> Store:
@@ -107,6 +145,11 @@ async def _rederive(pipeline: Pipeline) -> None:
         await pipeline.rederive()
 
 
+async def _group_errors(app: App) -> None:
+    with refusing_if_forbidden():
+        await app.consumer.collect_group_errors()
+
+
 async def _faust(app: App, stopping: asyncio.Event) -> None:
     await app.start()
     await app.wait_until_stopped()
@@ -116,9 +159,12 @@ async def _faust(app: App, stopping: asyncio.Event) -> None:
 
 async def _stop(app: App) -> None:
     """Settles the batch in hand, commits, and leaves the group so that the partitions move at once."""
+    app.membership.is_stopping = True
     try:
         async with asyncio.timeout(_STOP_SECONDS):
             await app.consumer.finish()
+            if app.membership.owners:  # it has joined
+                await app.consumer.leave_group()
             await app.stop()
     except TimeoutError:
         die(

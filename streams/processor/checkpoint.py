@@ -74,7 +74,7 @@ def resume(
 
     if (end := ends.get((topics.deliveries, partition), 0)) < (reached := max(offset, last_row + 1)):
         raise recreated(f"partition {partition} of {topics.deliveries} ends at offset {end} but had reached {reached}")
-    _check_our_topics(topics, partition, known, progress, ends, losses)
+    check_our_topics(topics, partition, known, progress, ends, losses)
 
     # The last row's own delivery is read again, to see that its offset still names it.
     start = min(offset, last_row) if last_row >= 0 else offset
@@ -96,7 +96,7 @@ def resume(
     return point
 
 
-def _check_our_topics(
+def check_our_topics(
     topics: Topics,
     partition: int,
     known: dict[str, int],

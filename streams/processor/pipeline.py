@@ -38,7 +38,7 @@ class GroupMember(Protocol):
     @property
     def has_lease(self) -> bool: ...
 
-    rejoin: Callable[[], None]
+    def suspend(self) -> None: ...
 
 
 class Pipeline:
@@ -64,18 +64,17 @@ class Pipeline:
         ends: dict[TopicPartition, int],
         losses: Losses | None = None,
     ) -> None:
-        """Starts on restored partitions. Call `resend_expired` until it is done, and then feed each
+        """Adds restored partitions. Call `resend_expired` until it is done, and then feed each
         partition from its checkpoint's `expected`."""
         topics, losses = self.installation.topics, losses or Losses()
-        self._cache = StateCache()
-        self.checkpoints = {
-            n: checkpoint.resume(topics, n, at, self.store[n].progress, ends, losses) for n, at in committed.items()
-        }
-        self._expired = {
-            n: expired.from_rows(self.installation.topics, self.store[n], point)
-            for n, point in self.checkpoints.items()
-            if point.unsent
-        }
+        for n, at in committed.items():
+            self.checkpoints[n] = point = checkpoint.resume(topics, n, at, self.store[n].progress, ends, losses)
+            if point.unsent:
+                self._expired[n] = expired.from_rows(topics, self.store[n], point)
+
+    def close(self) -> None:
+        """Lets go of every partition. No batch may be in flight."""
+        self.checkpoints, self._expired, self._cache = {}, {}, StateCache()
 
     async def resend_expired(self) -> bool:
         """Replays one batch of the deliveries that only their rows still hold. False once there is none."""
@@ -96,7 +95,7 @@ class Pipeline:
         """Has the documents that an earlier release stored derived again, beside the stream, until cancelled."""
         while True:
             for partition, point in list(self.checkpoints.items()):
-                if rederive.is_due(self.store[partition]):
+                if self.checkpoints.get(partition) is point and rederive.is_due(self.store[partition]):
                     with suppress(TryAgainError, *KAFKA_TROUBLE):  # the next round repeats it
                         await self._rederive_some(partition, point)
             await asyncio.sleep(0.05 if any(rederive.is_due(self.store[n]) for n in self.checkpoints) else 1)
@@ -126,7 +125,7 @@ class Pipeline:
             except KAFKA_TROUBLE as error:
                 raise TryAgainError(f"Kafka did not confirm a write: {describe(error)}") from None
             if not is_settled:
-                self._membership.rejoin()
+                self._membership.suspend()
                 return False
             self._cache.keep(processor.batch.states)
             self._on_batch(processor)

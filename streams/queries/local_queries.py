@@ -16,7 +16,7 @@ from fiscalstream.settings import MIB
 from streams.queries import views
 from streams.queries.views.base import SKIPPED, Position, as_json
 from streams.runtime.fatal import exit_on_error
-from streams.runtime.membership import Membership, Phase
+from streams.runtime.membership import Membership
 from streams.store import database
 from streams.store.partition import PartitionStore
 from streams.store.store import Store
@@ -38,9 +38,7 @@ class LocalQueries:
 
         Only a store that is damaged or cannot be written ends the worker. No question can.
         """
-        membership = self._membership
-        if not membership.is_serving or not membership.partitions.issuperset(partitions):
-            raise TryAgainError(unavailable(membership))
+        self._require(partitions)
         if view == "lag":
             return [self._lag()]
         stores = [self._store[partition] for partition in partitions]
@@ -55,7 +53,12 @@ class LocalQueries:
             if database.is_damage(error):
                 with exit_on_error(self.directory):
                     raise
+            self._require(partitions)  # a partition that has moved away meanwhile has no file here
             raise
+
+    def _require(self, partitions: list[int]) -> None:
+        if not self._membership.serves(partitions):
+            raise TryAgainError(self._membership.why_unavailable())
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
@@ -86,9 +89,3 @@ def _page(found: Iterable[tuple[Position, Any]], limit: int) -> dict[str, Any]:
             entries.append([position, item])
             size += len(item[0] if type(item) is list else item or "")
     return {"entries": entries, "reached": None}
-
-
-def unavailable(membership: Membership) -> str:
-    if membership.phase in (Phase.RESTORING, Phase.OPENING):
-        return "a worker is restoring its table from the changelog"
-    return "partitions are moving between workers" if membership.has_lease else "a worker is waiting for Kafka"

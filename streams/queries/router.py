@@ -12,13 +12,20 @@ import orjson
 from fiscalstream.errors import TryAgainError
 from fiscalstream.kafka.topics import partition_for
 from fiscalstream.logs import RateLimitedLog
-from streams.queries.local_queries import LocalQueries, unavailable
+from fiscalstream.retries import retry
+from streams.queries.local_queries import LocalQueries
 from streams.queries.views.base import Position
-from streams.runtime.membership import Membership, Phase
+from streams.runtime.membership import Membership
 
 PEER_PATH = "/internal/views/"
 _PEER_SECONDS = 8
 _STREAM_PAGE = 2000
+_WAIT_SECONDS = 5  # for partitions that are moving
+_RETRIES_A_SECOND = 300  # about, of all waiting queries together, so that they do not slow a failover down
+
+
+class _LastingError(TryAgainError):
+    """Waiting a few seconds would not help."""
 
 
 class Page(NamedTuple):
@@ -40,6 +47,7 @@ class Router:
         self.local = local
         self._membership, self._partitions, self._http = membership, partitions, peers
         self._log = RateLimitedLog()
+        self._in_flight = 0
 
     async def collect(self, view: str, *, about: str | None = None, **arguments: Any) -> list[Any]:
         """The rows of a set view from all partitions, or with `about` only from that subject's."""
@@ -65,26 +73,46 @@ class Router:
                 return
 
     async def _ask_all(self, view: str, about: str | None, arguments: dict[str, Any]) -> list[Any]:
-        wanted = range(self._partitions) if about is None else [partition_for(about.encode(), self._partitions)]
-        asked = [self._ask(url, view, shard, arguments) for url, shard in self._shards(wanted).items()]
-        return [await asked[0]] if len(asked) == 1 else await asyncio.gather(*asked)
+        """One answer from each worker concerned. It waits out a rebalance, and then asks only for what it lacks."""
+        missing = set(range(self._partitions)) if about is None else {partition_for(about.encode(), self._partitions)}
+        answers = []
+
+        async def ask(url: str | None, shard: list[int]) -> None:
+            answers.append(await self._ask(url, view, shard, arguments))
+            missing.difference_update(shard)
+
+        async def ask_for_missing() -> None:
+            asked = [ask(url, shard) for url, shard in self._shards(sorted(missing)).items()]
+            for error in filter(None, await asyncio.gather(*asked, return_exceptions=True)):
+                raise error
+
+        self._in_flight += 1
+        try:
+            every = max(0.1, self._in_flight / _RETRIES_A_SECOND)
+            await retry(ask_for_missing, on=TryAgainError, unless=_LastingError, every=every, within=_WAIT_SECONDS)
+        finally:
+            self._in_flight -= 1
+        return answers
 
     def _shards(self, partitions: Iterable[int]) -> dict[str | None, list[int]]:
         """Each partition under exactly one worker's URL, or under None if it is ours."""
-        membership = self._membership
-        if membership.phase is Phase.JOINING:
-            raise TryAgainError(unavailable(membership))
+        membership, ours = self._membership, self._membership.assignment.actives
+        if not membership.is_in_group:
+            raise _LastingError(membership.why_unavailable())
+        if membership.is_rebalancing:
+            raise TryAgainError(membership.why_unavailable())
         shards: defaultdict[str | None, list[int]] = defaultdict(list)
         for n in partitions:
-            if n not in membership.partitions and membership.owners.get(n, membership.url) == membership.url:
-                raise TryAgainError("two workers share one address: give each its own FISCALSTREAM_ADVERTISED_URL")
-            shards[None if n in membership.partitions else membership.owners[n]].append(n)
+            if n not in ours and membership.owners[n] == membership.url:
+                raise _LastingError("two workers share one address: give each its own FISCALSTREAM_ADVERTISED_URL")
+            shards[None if n in ours else membership.owners[n]].append(n)
         return shards
 
     async def _ask(self, url: str | None, view: str, partitions: list[int], arguments: dict[str, Any]) -> Any:
         if url is None:
             return await self.local.answer(view, partitions, arguments)
         question = orjson.dumps({"partitions": partitions, "arguments": arguments})
+        failure = TryAgainError
         try:
             # A peer answers for its own partitions or not at all, so nothing is forwarded twice.
             async with self._http.post(
@@ -95,8 +123,9 @@ class Router:
                     if answer.status == 503:
                         raise TryAgainError(said["detail"])
                     return said
+                failure = _LastingError
                 cause = "has another FISCALSTREAM_API_TOKEN" if answer.status == 401 else f"answered {answer.status}"
         except (aiohttp.ClientError, TimeoutError, ValueError):
             cause = "is out of reach"
         self._log.warn(f"Another worker {cause}", url=url)
-        raise TryAgainError(f"the worker that owns part of the answer {cause}")
+        raise failure(f"the worker that owns part of the answer {cause}")

@@ -1,179 +1,140 @@
-"""Faust's consumer, taking turns with the agent.
+"""The poll loop: Faust's consumer, taking turns with the agent.
 
 Faust fetches, queues, seeks and commits side by side, and drops records wherever two of those meet
-in a rebalance. Here one fetch is handed over as one message, and nothing else happens to the
-partitions until the agent has settled it. So no queue holds anything when a rebalance comes.
+in a rebalance. Here one fetch is handed over as one message, and no partition is closed until the agent
+has settled it. So no queue holds anything when a rebalance comes.
 """
 
 import asyncio
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from aiokafka import TopicPartition, errors
-from faust.transport.drivers import aiokafka as driver
+from aiokafka import TopicPartition
 from faust.types import TP, Message
 
-from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka.connection import KAFKA_TROUBLE
-from fiscalstream.logs import log
-from streams.runtime.fatal import exit_on_error
-from streams.runtime.membership import Membership, Phase
-from streams.runtime.workarounds.thread import ConsumerThread, fetch
+from streams.processor.pipeline import Pipeline
+from streams.runtime.assignment import Assignment
+from streams.runtime.fatal import exit_on_error, refusing_if_forbidden
+from streams.runtime.membership import Membership
+from streams.runtime.workarounds import consumer
+from streams.runtime.workarounds.fetch import fetch
 
+_BATCH_RECORDS = 1000
 _COMMIT_SECONDS = 5
-_FORBIDDEN = (errors.GroupAuthorizationFailedError, errors.TopicAuthorizationFailedError)
+_IDLE_SECONDS = 0.1
 
 
 @dataclass
 class Batch:
-    """The value of a message. Fault: Faust spends several hundred microseconds on each that it hands over."""
+    """The value of a message. Faust spends several hundred microseconds on each message that it hands over."""
 
     records: dict[int, list[Any]]  # by partition
     settled: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Consumer(driver.Consumer):
+class Consumer(consumer.Consumer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._membership: Membership = self.app.membership
-        self._membership.rejoin = self._rejoin
-        self._pipeline = self.app.pipeline
+        self._pipeline: Pipeline = self.app.pipeline
         self._topics = self._pipeline.installation.topics
         self._turn = asyncio.Lock()
-        self._changed = asyncio.Event()
-        self._restoring: frozenset[TopicPartition] = frozenset()
+        self._opened = asyncio.Event()
         self._committed: dict[int, int] = {}
-
-    def _new_consumer_thread(self) -> ConsumerThread:
-        return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
-
-    # Rebalancing
-
-    async def on_partitions_revoked(self, revoked: set[TP]) -> None:
-        await self.finish()
-        await super().on_partitions_revoked(revoked)
-
-    async def finish(self) -> None:
-        """Takes no more records, lets the agent settle those that it has, and commits."""
-        self._enter(Phase.JOINING)
-        self.app.tables.recovery.abandon()
-        async with self._turn:
-            await self.force_commit()
-            self._pipeline.checkpoints = {}
-
-    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
-        membership = self._membership
-        membership.partitions = frozenset(tp.partition for tp in assigned)
-        membership.owners = self.app.assignor.owners()
-        membership.rebalances += 1
-        self._enter(Phase.RESTORING)
-        await self.app._fetcher.maybe_start()
-        await super().on_partitions_assigned(assigned, generation_id)
-
-    def resume_partitions(self, tps: set[TP]) -> None:
-        """Fault: Faust resumes source partitions before their seek. It gets a say over the changelog only."""
-        if self._membership.phase is Phase.RESTORING:
-            self._restoring = frozenset(TopicPartition(*tp) for tp in tps if tp.topic == self._topics.rows)
-            self._changed.set()
-
-    async def perform_seek(self) -> None:
-        """Fault: Faust leaves a partition with no commit wherever it was. `_open` seeks instead."""
-
-    def on_restored(self) -> None:
-        if self._membership.phase is Phase.RESTORING:
-            self._enter(Phase.OPENING)
-
-    def _enter(self, phase: Phase) -> None:
-        self._membership.phase, self._restoring = phase, frozenset()
-        self._changed.set()
-
-    def _rejoin(self) -> None:
-        """Has the group hand the partitions over again, so that they are restored and sought anew."""
-        if self._membership.phase is not Phase.JOINING:
-            self._enter(Phase.JOINING)
-            self._thread.thread_loop.call_soon_threadsafe(self._thread._consumer._coordinator.request_rejoin)
-
-    async def _open(self) -> None:
-        partitions = self._membership.partitions
-        sources = self._sources()
-        try:
-            committed = await self.commits()
-            losses = await self.app.topic_monitor.losses(partitions)
-            ends = await self.ends([topic for topic in self._topics if topic != self._topics.installation])
-            if self._membership.phase is not Phase.OPENING:
-                return
-            self._pipeline.open({n: committed.get(n) for n in partitions}, ends, losses)
-            points = self._pipeline.checkpoints
-            self._committed = {n: min(at.confirmed, committed.get(n, (0, ""))[0]) for n, at in points.items()}
-            await self._thread.with_client(lambda c: [c.seek(tp, points[tp.partition].expected) for tp in sources])
-        except _FORBIDDEN as error:
-            raise _not_allowed(error) from None
-        except KAFKA_TROUBLE:
-            self._rejoin()
-        if self._membership.phase is Phase.OPENING:
-            self._enter(Phase.RUNNING)
-            log.info("Worker ready", partitions=sorted(partitions))
-
-    def _sources(self) -> frozenset[TopicPartition]:
-        return frozenset(TopicPartition(self._topics.deliveries, n) for n in self._membership.partitions)
 
     # Fetching
 
     async def _drain_messages(self, fetcher: Any) -> None:
-        with exit_on_error(self._pipeline.store.directory):
+        with exit_on_error(self._pipeline.store.directory), refusing_if_forbidden():
             while not fetcher.should_stop:
-                self._changed.clear()
+                self._opened.clear()
                 async with self._turn:
                     has_work = await self._take_turn()
                 if not has_work:
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(self._changed.wait(), 0.25)
+                        await asyncio.wait_for(self._opened.wait(), _IDLE_SECONDS)
 
     async def _take_turn(self) -> bool:
         membership = self._membership
-        if membership.phase is Phase.OPENING:
-            await self._open()
-        if (is_serving := membership.is_serving) and await self._pipeline.resend_expired():
-            return True
-        wanted = self._sources() if is_serving else self._restoring
-        if not wanted:
+        if membership.is_suspended:
+            await self._close()
+        if not (running := membership.running) or not membership.serves(running):
             return False
-        try:
-            fetched = await self._thread.with_client(lambda client: fetch(client, wanted))
-        except _FORBIDDEN as error:
-            raise _not_allowed(error) from None
-        if membership.phase is Phase.RESTORING:
-            for place, records in fetched.items():
-                await self._hand_over(place, Batch({place.partition: records}))
-        elif membership.phase is Phase.RUNNING and fetched:
+        if await self._pipeline.resend_expired():
+            return True
+        fetched = await self._thread.with_client(lambda client: fetch(client, self._sources(running), _BATCH_RECORDS))
+        if fetched and not membership.is_rebalancing:
             batch = Batch({place.partition: records for place, records in fetched.items()})
-            if not await self.app.topic_monitor.follows_on(batch.records):
-                self._rejoin()
-            elif membership.phase is Phase.RUNNING:
-                await self._hand_over(next(iter(fetched)), batch)
-                await batch.settled.wait()
+            if await self.app.topic_monitor.follows_on(batch.records):
+                await self._hand_over(batch)
+            else:
+                membership.suspend()
         return True
 
-    async def _hand_over(self, place: TopicPartition, batch: Batch) -> None:
-        """The message stands at its last record's offset, which is how Faust's recovery measures progress."""
-        offset, generation = batch.records[place.partition][-1].offset, self.app.consumer_generation_id
-        await self.callback(Message(*place, offset, 0.0, 0, None, None, batch, None, 0, 0, generation_id=generation))
+    async def _hand_over(self, batch: Batch) -> None:
+        """Returns once the agent has settled the batch."""
+        partition, records = next(iter(batch.records.items()))
+        where, generation = (self._topics.deliveries, partition, records[-1].offset), self.app.consumer_generation_id
+        await self.callback(Message(*where, 0.0, 0, None, None, batch, None, 0, 0, generation_id=generation))
+        await batch.settled.wait()
 
-    def on_buffer_full(self, tp: TP) -> None:
-        """Fault: Faust's back pressure reactivates paused partitions. Taking turns needs none."""
+    def _sources(self, partitions: Collection[int]) -> frozenset[TopicPartition]:
+        return frozenset(TopicPartition(self._topics.deliveries, n) for n in partitions)
 
-    def on_buffer_drop(self, tp: TP) -> None:
-        pass
+    # Opening and closing partitions
+
+    async def open(self, partitions: Collection[int], assignment: Assignment) -> dict[int, int]:
+        """Opens those whose stores have reached the changelog's end. Returns that end for each of the partitions."""
+        membership, monitor, store = self._membership, self.app.topic_monitor, self._pipeline.store
+        committed, losses = await asyncio.gather(self.commits(partitions), monitor.losses(partitions))
+        topics = [topic for topic in self._topics if topic != self._topics.installation]
+        ends = await monitor.ends([TopicPartition(topic, n) for topic in topics for n in partitions])
+        changelog_ends = {n: ends[self._topics.rows, n] for n in partitions}
+        if membership.assignment is assignment and not membership.is_rebalancing:
+            restored = [n for n in partitions if store[n].progress.end >= changelog_ends[n]]
+            self._pipeline.open({n: committed.get(n) for n in restored}, ends, losses)
+            points = {place: self._pipeline.checkpoints[place.partition] for place in self._sources(restored)}
+            for (_, n), point in points.items():
+                self._committed[n] = min(point.confirmed, committed.get(n, (0, ""))[0])
+            await self.seek_all({place: point.expected for place, point in points.items()})
+            membership.running = frozenset(self._pipeline.checkpoints)
+            self._opened.set()
+        return changelog_ends
+
+    async def _close(self) -> None:
+        await self.force_commit()
+        self._pipeline.close()
+        self._membership.running, self._membership.is_suspended = frozenset(), False
+
+    async def finish(self) -> None:
+        """Takes no more records, lets the agent settle those that it has, commits, and closes every partition."""
+        self._membership.revoke()
+        async with self._turn:
+            await self._close()
+
+    async def on_partitions_revoked(self, revoked: set[TP]) -> None:
+        """aiokafka calls this before each join, the first one too."""
+        await self.finish()
+        self.app.assignor.report = self.app.tables.recovery.report()
+        await super().on_partitions_revoked(revoked)
+
+    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        await self.app._fetcher.maybe_start()
+        await super().on_partitions_assigned(assigned, generation_id)
 
     # Committing
 
     async def force_commit(self, topics: object = None, start_new_transaction: bool = True) -> bool:
-        """Commits the pipeline's checkpoints. A commit that fails costs a replay and nothing else.
+        """Commits the store and the pipeline's checkpoints. A commit that Kafka refuses costs only a replay.
 
-        Faults: Faust commits what the agent has been handed, even if the agent raised, and even if what
+        Faust's own commits what the agent has been handed, even if the agent raised, and even if what
         it sent is still queued or has failed.
         """
+        with exit_on_error(self._pipeline.store.directory):
+            self._pipeline.store.commit()
         due = {
             TopicPartition(self._topics.deliveries, n): (point.confirmed, point.metadata())
             for n, point in self._pipeline.checkpoints.items()
@@ -189,38 +150,8 @@ class Consumer(driver.Consumer):
         self._committed |= {place.partition: offset for place, (offset, _) in due.items()}
         return True
 
-    async def verify_all_partitions_active(self) -> None:
-        """Faust's check only logs, and itself fails during a rebalance. The watchdog has its job."""
-
-    # For the watchdog
-
-    async def ends(self, topics: list[str]) -> dict[tuple[str, int], int]:
-        """Where this worker's partitions of the topics end."""
-        places = [TopicPartition(topic, n) for topic in topics for n in self._membership.partitions]
-        return dict(await self._thread.with_client(lambda client: client.end_offsets(places))) if places else {}
-
-    async def commits(self) -> dict[int, tuple[int, str]]:
-        """The group's committed offset and its metadata, for those of this worker's partitions that have one."""
-        sources = self._sources()
-        offsets = await self._thread.with_client(lambda client: client._coordinator.fetch_committed_offsets(sources))
+    async def commits(self, partitions: Collection[int]) -> dict[int, tuple[int, str]]:
+        """The group's committed offset and its metadata, for those of the partitions that have one."""
+        async with asyncio.timeout(_COMMIT_SECONDS):
+            offsets = await self.committed_offsets(self._sources(partitions))
         return {place.partition: at for place, at in offsets.items() if at.offset >= 0}
-
-    async def check_group(self) -> None:
-        """Fault: after an error aiokafka's coordinator waits for it to be collected, which Faust never does."""
-
-        def collect(client: Any) -> None:
-            try:
-                client._coordinator.check_errors()
-            except _FORBIDDEN as error:
-                raise _not_allowed(error) from None
-            except errors.InvalidSessionTimeoutError:
-                raise NeedsOperatorError("Kafka does not allow this FISCALSTREAM_SESSION_TIMEOUT: change it") from None
-            except errors.KafkaError:
-                if client._coordinator._coordination_task.done():
-                    raise
-
-        await self._thread.with_client(collect)
-
-
-def _not_allowed(error: Exception) -> NeedsOperatorError:
-    return NeedsOperatorError(f"Kafka does not allow us this ({error}): `fiscalstream topics` prints the ACLs")

@@ -6,6 +6,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
+from aiokafka import errors
+
+from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.logs import describe, log
 from streams.store.database import disk_trouble
 from streams.store.store import mark_if_corrupt
@@ -28,3 +31,14 @@ def exit_on_error(directory: Path) -> Iterator[None]:
         with suppress(OSError):
             mark_if_corrupt(directory, error)
         die(disk_trouble(directory, error) or error)
+
+
+@contextmanager
+def refusing_if_forbidden() -> Iterator[None]:
+    """Trying again helps with most of Kafka's errors, but not with a missing ACL."""
+    try:
+        yield
+    except (errors.GroupAuthorizationFailedError, errors.TopicAuthorizationFailedError) as error:
+        raise NeedsOperatorError(
+            f"Kafka does not allow us this ({error}): `fiscalstream topics` prints the ACLs"
+        ) from None

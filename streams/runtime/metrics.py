@@ -1,20 +1,15 @@
 """The worker's metrics. Labels come from fixed lists, never from a delivery."""
 
 import time
-from bisect import bisect
-from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
-from prometheus_client.core import HistogramMetricFamily, Metric
-from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from fiscalstream.logs import RateLimitedLog
 from fiscalstream.tffiscal.values import Why
 from fiscalstream.times import to_millis
 from streams.processor.processor import Processor
 
-_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600, 3600, float("inf"))
+_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600, 3600)
 
 
 class Metrics:
@@ -28,8 +23,10 @@ class Metrics:
         def gauge(name: str, meaning: str) -> Gauge:
             return Gauge(name, meaning, (), "fiscalstream", "worker", registry=registry)
 
-        self.serving = gauge("serving", "1 while restored and in touch with the group.")
+        self.serving = gauge("serving", "1 while it has the lease and runs all of its partitions.")
         self.partitions = gauge("partitions", "Partitions that this worker owns.")
+        self.standbys = gauge("standby_partitions", "Partitions that it keeps a standby copy of.")
+        self.standby_lag = gauge("standby_lag_rows", "Changelog rows that its standbys lack.")
         self.lag = gauge(
             "lag_records", "Records of its deliveries partitions that are not done yet, and rows to restore."
         )
@@ -42,8 +39,12 @@ class Metrics:
         self._duplicates = counter("duplicates", "Deliveries dropped as already seen.")
         self._replayed = counter("replayed", "Rows found again after a crash or a rebalance.")
         self._dead_letters = counter("dead_letters", "New dead letters, by reason.", "reason")
-        self._latency = _Latency()
-        registry.register(self._latency)
+        self._latency = Histogram(
+            "fiscalstream_worker_publication_seconds",
+            "From a delivery's receipt to the broker's confirming its record.",
+            buckets=_BUCKETS,
+            registry=registry,
+        )
         for why in Why:
             self._dead_letters.labels(why)
         self._log = RateLimitedLog()
@@ -54,7 +55,8 @@ class Metrics:
         self._replayed.inc(processor.counts["replayed"])
         rows = [row for written in processor.batch.rows.values() for row, _ in written]
         published = [row for row in rows if row.record]
-        self._latency.observe([now - to_millis(row.delivery.received_at) / 1000 for row in published])
+        for row in published:  # another machine's clock may be ahead
+            self._latency.observe(max(0, now - to_millis(row.delivery.received_at) / 1000))
         notices = sum([row.type == "notice" for row in published])
         self._published["status"].inc(len(published) - notices)
         self._published["notices"].inc(notices)
@@ -62,22 +64,3 @@ class Metrics:
             self._published["dead-letters"].inc()
             self._dead_letters.labels(reason).inc()
             self._log.warn(f"A dead letter ({reason}): see `fiscalstream dead-letters list`")
-
-
-class _Latency(Collector):
-    """A histogram that takes a batch at once, where prometheus-client's takes two locks for each record."""
-
-    def __init__(self) -> None:
-        self._within = dict.fromkeys(_BUCKETS, 0)
-        self._sum = 0.0
-
-    def observe(self, seconds: list[float]) -> None:
-        seconds.sort()
-        self._sum += sum(seconds[bisect(seconds, 0) :])  # another machine's clock may be ahead
-        for bound in _BUCKETS:
-            self._within[bound] += bisect(seconds, bound)
-
-    def collect(self) -> Iterator[Metric]:
-        buckets = [(floatToGoString(bound), count) for bound, count in self._within.items()]  # type: ignore[no-untyped-call]
-        meaning = "From a delivery's receipt to the broker's confirming its record."
-        yield HistogramMetricFamily("fiscalstream_worker_publication_seconds", meaning, buckets, self._sum)

@@ -7,7 +7,6 @@ import faust
 from faust.stores.base import Store as FaustStore
 from faust.types import TP
 
-from streams.runtime.fatal import exit_on_error
 from streams.store.store import Store
 
 
@@ -15,7 +14,7 @@ class RowStore(FaustStore):
     """What Faust's recovery needs of a store. Rows are written by the pipeline and read by subject.
 
     Fault: `table[key] = value` stores a row before the broker has it, only logs a failed send, and lets a
-    late acknowledgement move the stored offset past rows that were never seen. So that way in is shut.
+    late acknowledgement move the stored offset past rows that were never seen. So the mapping methods raise.
     """
 
     store: Store
@@ -24,12 +23,10 @@ class RowStore(FaustStore):
         return self.store[tp.partition].progress.end - 1
 
     def apply_changelog_batch(self, batch: Iterable[Any], to_key: object, to_value: object) -> None:
-        """Fault: Faust only logs an error while restoring, and goes on without the rows."""
-        with exit_on_error(self.store.directory):
-            for event in batch:
-                for partition, records in event.value.records.items():
-                    self.store[partition].restore([(record.offset, record.value) for record in records])
-                    self.store.commit_if_large()
+        """Takes aiokafka's records of one partition."""
+        records = list(batch)
+        self.store[records[0].partition].restore([(record.offset, record.value) for record in records])
+        self.store.commit_if_large()
 
     def _shut(self, *_: object) -> NoReturn:
         raise TypeError("the table of rows is not a mapping: use streams.store.store.Store")

@@ -33,6 +33,14 @@ class TopicMonitor:
         self._installation: Installation = pipeline.installation
         self._log = RateLimitedLog(600)
 
+    async def starts(self, places: Sequence[TopicPartition]) -> dict[tuple[str, int], int]:
+        async with asyncio.timeout(_ASK_SECONDS):
+            return dict(await self._reader.beginning_offsets(places))
+
+    async def ends(self, places: Sequence[TopicPartition]) -> dict[tuple[str, int], int]:
+        async with asyncio.timeout(_ASK_SECONDS):
+            return dict(await self._reader.end_offsets(places))
+
     async def losses(self, partitions: Collection[int]) -> Losses:
         """What the pipeline must know to open these partitions."""
         topics = self._installation.topics
@@ -53,8 +61,7 @@ class TopicMonitor:
         try:
             async with asyncio.timeout(_ASK_SECONDS):
                 ids = await topic_ids(self._reader, [topic], None if leader == -1 else leader)
-                places = [TopicPartition(topic, n) for n in jumped]
-                starts = await self._reader.beginning_offsets(places) if places else {}
+                starts = await self.starts([TopicPartition(topic, n) for n in jumped]) if jumped else {}
         except KAFKA_TROUBLE:
             self._reader._client.force_metadata_update()
             return False
@@ -66,7 +73,7 @@ class TopicMonitor:
         while True:
             with suppress(TryAgainError):  # with Kafka away, the last findings stand
                 opened = dict(self._pipeline.checkpoints)
-                faults, losses = await self._survey()
+                faults, losses = await self._inspect_topics()
                 self._metrics.topic_faults.set(len(faults))
                 for fault in faults:
                     if fault not in reported:
@@ -76,13 +83,13 @@ class TopicMonitor:
                 elif reported:
                     log.info("The topics have no fault any more")
                 reported = faults
-                # A partition that was opened meanwhile knows better than this inspect_topics.
+                # A partition that was opened meanwhile was checked against newer findings than these.
                 still_open = [n for n, point in self._pipeline.checkpoints.items() if opened.get(n) is point]
                 if not self._is_unchanged(losses, still_open):
-                    self._membership.rejoin()
+                    self._membership.suspend()
             await asyncio.sleep(_EVERY_SECONDS)
 
-    async def _survey(self) -> tuple[list[str], Losses]:
+    async def _inspect_topics(self) -> tuple[list[str], Losses]:
         installation, topics = self._installation, self._installation.topics
         faults: list[str] = []
         losses = Losses()

@@ -3,14 +3,12 @@
 import asyncio
 import threading
 import time
-from contextlib import suppress
 
 from fiscalstream.errors import TryAgainError
-from fiscalstream.kafka.connection import KAFKA_TROUBLE
-from streams.runtime.fatal import die, exit_on_error
-from streams.runtime.membership import Membership, Phase
-from streams.runtime.metrics import Metrics
-from streams.runtime.workarounds.app import App
+from streams.processor.pipeline import Pipeline
+from streams.runtime.fatal import die
+from streams.runtime.lag import Lag
+from streams.runtime.membership import Membership
 
 _GRACE_SECONDS = 5  # between failing /healthz and exiting
 _JOIN_SECONDS = 90  # longer than any rebalance, during which there are no heartbeats
@@ -19,82 +17,43 @@ _JOIN_SECONDS = 90  # longer than any rebalance, during which there are no heart
 class Watchdog:
     """A worker without Kafka is not stuck: a restart would not help it."""
 
-    def __init__(self, stall_timeout: float, membership: Membership, metrics: Metrics) -> None:
-        self._stall_timeout, self._membership, self._metrics = stall_timeout, membership, metrics
+    def __init__(self, stall_timeout: float, membership: Membership) -> None:
+        self._stall_timeout, self._membership = stall_timeout, membership
         self._moved_at: float | None = None
-        self._ends: dict[int, int] = {}
-        self._committed: dict[int, int] = {}
-        self._kafka_answers_since: float | None = None
 
     @property
     def is_stuck(self) -> bool:
-        return self._seconds_still() > self._stall_timeout
+        return self.seconds_still() > self._stall_timeout
 
-    async def watch(self, app: App) -> None:
-        """Also does the worker's housekeeping, once a second."""
-        pipeline, membership, metrics = app.pipeline, self._membership, self._metrics
+    def seconds_still(self) -> float:
+        moved_at = self._moved_at
+        return 0 if moved_at is None else time.monotonic() - moved_at
+
+    async def watch(self, pipeline: Pipeline, lag: Lag) -> None:
+        """Processing and restoring are watched apart, so that progress in one does not hide a stall in the other."""
         threading.Thread(target=self._exit_when_stuck, daemon=True).start()
-        before, rebalances = None, 0
+        positions: dict[str, object] = {}
+        moved_at: dict[str, float] = {}
         try:
             while True:
-                with exit_on_error(pipeline.store.directory):
-                    pipeline.store.commit()
-                lag = self.lag(app)
-                position = (
-                    sum(point.confirmed for point in pipeline.checkpoints.values()),
-                    sum(one.progress.end for one in pipeline.store.values()),
-                    pipeline.pages_resent,
-                )
-                is_waiting = self._is_waiting_for_kafka() or (membership.is_serving and not lag)
-                if is_waiting or position != before:
-                    self._moved_at, before = time.monotonic(), position
-                    metrics.progress.set_to_current_time()
-                metrics.lag.set(lag)
-                metrics.serving.set(membership.is_serving)
-                metrics.partitions.set(len(membership.partitions))
-                metrics.restore_remaining.set(self._rows_to_restore(app))
-                metrics.rebalances.inc(membership.rebalances - rebalances)
-                rebalances = membership.rebalances
+                processed = sum(point.confirmed for point in pipeline.checkpoints.values()), pipeline.pages_resent
+                restored = sum(one.progress.end for n, one in pipeline.store.items() if n not in pipeline.checkpoints)
+                for job, has_backlog, position in (
+                    ("processing", lag.deliveries(), processed),
+                    ("restoring", lag.restoring() or lag.standby_rows(), restored),
+                ):
+                    if not has_backlog or position != positions.get(job) or self._is_waiting_for_kafka(lag):
+                        positions[job], moved_at[job] = position, time.monotonic()
+                self._moved_at = min(moved_at.values())
                 await asyncio.sleep(1)
         finally:
             self._moved_at = None
 
-    async def ask_kafka(self, app: App) -> None:
-        """Learns of a backlog by itself, since a stuck fetch would never tell of one."""
-        deliveries = app.pipeline.installation.topics.deliveries
-        while True:
-            await asyncio.sleep(2)
-            if app.tables.started:  # the last of Faust's services, after the consumer
-                await app.consumer.check_group()
-                answers_since = None
-                with suppress(*KAFKA_TROUBLE):
-                    async with asyncio.timeout(10):
-                        self._ends = {n: end for (_, n), end in (await app.consumer.ends([deliveries])).items()}
-                        if not app.pipeline.checkpoints:
-                            self._committed = {n: at[0] for n, at in (await app.consumer.commits()).items()}
-                    if self._ends:  # with no partitions, nothing was asked
-                        answers_since = self._kafka_answers_since or time.monotonic()
-                self._kafka_answers_since = answers_since
-
-    def lag(self, app: App) -> int:
-        if self._membership.phase in (Phase.RESTORING, Phase.OPENING) and self._membership.partitions:
-            waiting = sum(max(0, end - self._committed.get(n, 0)) for n, end in self._ends.items())
-            return max(1, waiting + self._rows_to_restore(app))  # it is behind even before it knows how far
-        points = app.pipeline.checkpoints.items()
-        return sum(max(0, max(self._ends.get(n, 0), point.expected) - point.confirmed) for n, point in points)
-
-    def _rows_to_restore(self, app: App) -> int:
-        return max(0, app.tables.recovery.active_remaining_total()) if self._membership.phase is Phase.RESTORING else 0
-
-    def _is_waiting_for_kafka(self) -> bool:
-        """A worker that hangs in a rebalance is out of touch too, but Kafka goes on answering it."""
-        membership, since = self._membership, self._kafka_answers_since
+    def _is_waiting_for_kafka(self, lag: Lag) -> bool:
+        """A worker that hangs in a rebalance has no lease either, but Kafka goes on answering it."""
+        membership, since = self._membership, lag.kafka_answers_since
         is_hung = since is not None and time.monotonic() - max(since, membership.heartbeat_sent_at) > _JOIN_SECONDS
         return not membership.has_lease and not is_hung
-
-    def _seconds_still(self) -> float:
-        moved_at = self._moved_at
-        return 0 if moved_at is None else time.monotonic() - moved_at
 
     def _exit_when_stuck(self) -> None:
         """On a thread, because what is stuck may be the event loop. Time spent suspended does not count."""

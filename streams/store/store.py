@@ -1,5 +1,6 @@
 """A worker's store: one file for each partition that it holds, in `store/` under its data directory."""
 
+import asyncio
 import shutil
 import sqlite3
 from contextlib import closing
@@ -50,6 +51,14 @@ class Store(dict[int, PartitionStore]):
     def commit_if_large(self) -> None:
         if sum([partition.uncommitted for partition in self.values()]) > _UNCOMMITTED_BYTES:
             self.commit()
+
+    async def drop(self, partition: int) -> None:
+        """Deletes the partition's file."""
+        dropped = self.pop(partition)
+        dropped.close()
+        with dropped.path.open("rb") as file:
+            _delete(self._home, dropped.path.name + "*")
+            await asyncio.to_thread(file.close)  # the last close frees the blocks, which is slow for a large file
 
     def close(self) -> None:
         while self:

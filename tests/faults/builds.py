@@ -1,22 +1,29 @@
 """Other builds of the product, each as Python that runs in its process before the command."""
 
+# A copy counts as behind from 100 rows on, so that a small table is enough to need warming up.
+BEHIND_ROWS = 100
+WARMS_UP_EARLY = """
+from streams.runtime import assignment
+
+assignment._CATCH_UP_ROWS = 0
+"""
+
 COMMITS_EARLY = """
 from aiokafka import TopicPartition
 from streams.runtime.consumer import Consumer
 
 hand_over = Consumer._hand_over
 
-async def commit_first(self, place, batch):
-    if place.topic == self._topics.deliveries:
-        due = {
-            TopicPartition(place.topic, n): (records[-1].offset + 1, self._pipeline.checkpoints[n].metadata())
-            for n, records in batch.records.items()
-        }
-        try:
-            await self._thread.with_client(lambda client: client.commit(due))
-        except Exception:
-            pass
-    await hand_over(self, place, batch)
+async def commit_first(self, batch):
+    due = {
+        TopicPartition(self._topics.deliveries, n): (records[-1].offset + 1, self._pipeline.checkpoints[n].metadata())
+        for n, records in batch.records.items()
+    }
+    try:
+        await self._thread.with_client(lambda client: client.commit(due))
+    except Exception:
+        pass
+    await hand_over(self, batch)
 
 Consumer._hand_over = commit_first
 """
@@ -35,9 +42,9 @@ Sink.store = answer_first
 """
 
 ANSWERS_WHEN_CUT_OFF = """
-from streams.runtime.membership import Membership, Phase
+from streams.runtime.membership import Membership
 
-Membership.is_serving = property(lambda self: self.phase is Phase.RUNNING)
+Membership.has_lease = True
 """
 
 

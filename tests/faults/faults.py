@@ -1,9 +1,9 @@
-"""What goes wrong in a storm. Each fault waits until it has had its effect, and then lets go."""
+"""What goes wrong in a chaos run. Each fault waits until it has had its effect, and then lets go."""
 
 import asyncio
 import resource
 import signal
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 import psutil
 from aiokafka import TopicPartition
@@ -18,187 +18,233 @@ _OUTAGE_SECONDS = 85  # the longest timeout of any client is 75
 # Workers and ingresses
 
 
-async def kill_a_worker(storm):
-    await storm.restart(storm.chance.choice(storm.workers))
+async def kill_a_worker(chaos):
+    await chaos.restart(chaos.chance.choice(chaos.workers))
 
 
-async def wipe_a_worker(storm):
-    await storm.restart(storm.chance.choice(storm.workers), wipe=True)
+async def wipe_a_worker(chaos):
+    await chaos.restart(chaos.chance.choice(chaos.workers), wipe=True)
 
 
-async def redeploy_the_workers(storm):
-    for worker in storm.chance.sample(storm.workers, 2):
-        await storm.restart(worker, signal.SIGTERM)
-        await storm.until(lambda worker=worker: storm.is_ready(worker))
+async def redeploy_the_workers(chaos):
+    for worker in chaos.chance.sample(chaos.workers, 2):
+        await chaos.restart(worker, signal.SIGTERM)
+        await chaos.until(lambda worker=worker: chaos.is_ready(worker))
 
 
-async def scale_up_and_down(storm):
+async def scale_up_and_down(chaos):
     """A third worker comes and goes, whether it is joining, restoring or at work by then."""
-    for _ in range(8):
-        third = storm.stack.launch("worker", storm.workers[0].patch)
+    for _ in range(2):
+        third = chaos.stack.launch("worker", chaos.workers[0].patch)
 
         async def has_partitions(third=third):
-            return not third.alive or await storm.stack.metric(third, "fiscalstream_worker_partitions")
+            return not third.alive or await chaos.metric(third, "partitions")
 
         async def listens(third=third):
-            return not third.alive or (await storm.stack.get(third, "/healthz"))[0]
+            return not third.alive or (await chaos.stack.get(third, "/healthz"))[0]
 
-        await storm.until(storm.chance.choice((listens, has_partitions)))
-        await asyncio.sleep(storm.chance.uniform(0, 2))
-        await storm.stop(third, signal.SIGTERM)
+        await chaos.until(chaos.chance.choice((listens, has_partitions)))
+        await asyncio.sleep(chaos.chance.uniform(0, 2))
+        await chaos.stop(third, signal.SIGTERM)
 
 
-async def stall_a_worker(storm):
+async def stall_a_worker(chaos):
     """It wakes with its old state, after the other has taken over and moved on."""
-    with _stalled(storm.chance.choice(storm.workers)):
-        await _taken_over(storm)
+    with _stalled(chaos.chance.choice(chaos.workers)):
+        await _taken_over(chaos)
 
 
-async def cut_a_worker_off(storm):
+async def cut_a_worker_off(chaos):
     """Clients and its peer still reach it."""
-    with storm.brokers.link.cut():
-        await _taken_over(storm)
-        storm.expect(not await storm.is_ready(storm.workers[0]), "a worker without Kafka not to be ready")
+    with chaos.brokers.link.cut():
+        await _taken_over(chaos)
+        chaos.expect(not await chaos.is_ready(chaos.workers[0]), "a worker without Kafka not to be ready")
 
 
-async def rebalance_during_a_restore(storm):
-    """The fetch that was in flight is answered only after the partitions have moved."""
-    restoring, other = storm.workers
+async def rebalance_during_a_warm_up(chaos):
+    """The fetch that was in flight is answered only after the partitions have moved there and back."""
+    async with _warming_up(chaos) as (cold, owner):
+        before = await chaos.metric(cold, "rebalances_total")
+        await chaos.restart(owner, signal.SIGTERM)
 
-    async def rebalances_if_restoring():
-        is_restoring = "restoring" in ((await storm.stack.get(restoring, "/readyz"))[1] or "")
-        return is_restoring and await storm.stack.metric(restoring, "fiscalstream_worker_rebalances_total")
+        async def is_interrupted():
+            return await chaos.metric(cold, "rebalances_total") >= before + 2
 
-    async def is_interrupted():
-        return await rebalances_if_restoring() != before
-
-    with storm.brokers.link.holding_fetches(storm.stack.topics.rows):
-        await storm.restart(restoring, signal.SIGTERM, wipe=True)
-        before = await storm.until(rebalances_if_restoring)
-        await storm.restart(other, signal.SIGTERM)
-        await storm.until(is_interrupted)
+        await chaos.until(is_interrupted)
 
 
-async def replay_with_changed_rules(storm):
+async def kill_during_a_warm_up(chaos):
+    """Either the worker that is warming up, or the one that has the only copy."""
+    async with _warming_up(chaos) as workers:
+        await chaos.restart(chaos.chance.choice(workers))
+
+
+async def kill_during_a_promotion(chaos):
+    """The standby has been made active, and has not yet restored the last rows of the former owner."""
+    promoted, former = chaos.workers
+    with _standbys_held(chaos):
+        await chaos.flowing()
+        async with chaos.down(former, signal.SIGTERM):
+            await chaos.until(lambda: chaos.metric(promoted, "restore_remaining_rows"))
+            await chaos.restart(promoted)
+
+
+async def promote_a_standby_that_is_far_behind(chaos):
+    """Its own partitions run on while it restores."""
+    promoted, former = chaos.workers
+    async with AsyncExitStack() as former_is_down:
+        with _standbys_held(chaos):
+            await chaos.flowing(records=builds.BEHIND_ROWS)
+            own = await chaos.metric(promoted, "partitions")
+            await former_is_down.enter_async_context(chaos.down(former))
+            await chaos.until(lambda: chaos.metric(promoted, "restore_remaining_rows"))
+            await chaos.flowing(partitions=own)
+        await chaos.flowing()
+
+
+async def lose_both_copies(chaos):
+    first, second = (chaos.down(worker, wipe=True) for worker in chaos.workers)
+    async with first, second:
+        pass
+
+
+async def replay_with_changed_rules(chaos):
     """The offsets go back to before records that the old rules published, and a new release takes over."""
-    stack = storm.stack
+    stack = chaos.stack
     places = [TopicPartition(stack.topics.deliveries, n) for n in range(stack.settings.partitions)]
     async with reading(stack.settings, group_id=stack.settings.topic_prefix) as group:
         earlier = {place: await group.committed(place) or 0 for place in places}
-    await storm.flowing(records=15)
-    release = f"rules-{storm.chance.getrandbits(32)}"
+    await chaos.flowing(records=15)
+    release = f"rules-{chaos.chance.getrandbits(32)}"
     async with AsyncExitStack() as stopped:
-        for worker in storm.workers:
-            await stopped.enter_async_context(storm.down(worker, signal.SIGTERM))
-            worker.patch = builds.with_changed_rules(release)
+        for worker in chaos.workers:
+            await stopped.enter_async_context(chaos.down(worker, signal.SIGTERM))
+            worker.patch = builds.WARMS_UP_EARLY + builds.with_changed_rules(release)
         async with reading(stack.settings, group_id=stack.settings.topic_prefix) as group:
             group.assign(places)
             await group.commit(earlier)
 
     def the_new_rules_publish():
-        return release.encode() in storm.witness.last_record
+        return release.encode() in chaos.observer.last_record
 
-    await storm.until(the_new_rules_publish)
-
-
-async def kill_an_ingress(storm):
-    await storm.restart(storm.chance.choice(storm.ingresses))
+    await chaos.until(the_new_rules_publish)
 
 
-async def fill_the_spools_disk(storm):
+async def kill_an_ingress(chaos):
+    await chaos.restart(chaos.chance.choice(chaos.ingresses))
+
+
+async def fill_the_spools_disk(chaos):
     """No file of a spooling ingress may grow. Kafka comes back first, and then the room."""
-    ingress, answers = storm.ingresses[0], storm.sender.answers
+    ingress, answers = chaos.ingresses[0], chaos.sender.answers
 
     async def is_not_ready():
-        return (await storm.stack.get(ingress, "/readyz"))[0] == 503
+        return (await chaos.stack.get(ingress, "/readyz"))[0] == 503
 
     def is_asked_again():
         return answers[ingress, 200] + answers[ingress, 503] > asked + 30
 
     refused = answers[ingress, 503]
-    with storm.brokers.link.cut():
-        await _spooling(storm, ingress)
+    with chaos.brokers.link.cut():
+        await _spooling(chaos, ingress)
         fill_data_disk(ingress)
-        await storm.until(is_not_ready)
+        await chaos.until(is_not_ready)
         asked = answers[ingress, 200] + answers[ingress, 503]
-        await storm.until(is_asked_again)
-    storm.expect(answers[ingress, 503] > refused, "503 for what could be stored nowhere")
-    await storm.until(lambda: storm.stack.metric(ingress, "fiscalstream_ingress_kafka_connected"))
+        await chaos.until(is_asked_again)
+    chaos.expect(answers[ingress, 503] > refused, "503 for what could be stored nowhere")
+    await chaos.until(lambda: chaos.stack.metric(ingress, "fiscalstream_ingress_kafka_connected"))
     limit_files(ingress, None)
 
 
 # Kafka
 
 
-async def refuse_status_records(storm):
+async def refuse_status_records(chaos):
     """A worker is left with rows whose records were never published, and exits."""
-    storm.writes_fail, processes = True, [worker.process for worker in storm.workers]
+    chaos.writes_fail, processes = True, [worker.process for worker in chaos.workers]
 
     def a_worker_exits():
         return any(process.poll() is not None for process in processes)
 
-    await _configure_status(storm, {"max.message.bytes": "100"})
+    await _configure_status(chaos, {"max.message.bytes": "100"})
     try:
-        await storm.until(a_worker_exits)
+        await chaos.until(a_worker_exits)
     finally:
-        await _configure_status(storm, {})
+        await _configure_status(chaos, {})
 
 
-async def stall_kafka(storm):
+async def stall_kafka(chaos):
     """A worker dies meanwhile, and what it had sent is written after its death."""
-    with _stalled(*storm.brokers.nodes.values()):
-        await _spooling(storm, *storm.ingresses)
-        await kill_a_worker(storm)
-        await asyncio.sleep(storm.chance.uniform(2, 5))
-    await storm.brokers.whole()
+    with _stalled(*chaos.brokers.nodes.values()):
+        await _spooling(chaos, *chaos.ingresses)
+        await kill_a_worker(chaos)
+        await asyncio.sleep(chaos.chance.uniform(2, 5))
+    await chaos.brokers.whole()
 
 
-async def kill_kafka(storm, seconds=0):
+async def kill_kafka(chaos, seconds=0):
     """An ingress dies meanwhile with deliveries in its spool, and must start without Kafka."""
     async with AsyncExitStack() as stopped:
-        for node in storm.brokers.nodes.values():
-            await stopped.enter_async_context(storm.down(node))
-        await _spooling(storm, *storm.ingresses)
-        await storm.restart(ingress := storm.chance.choice(storm.ingresses))
-        await storm.until(lambda: storm.is_ready(ingress))
+        for node in chaos.brokers.nodes.values():
+            await stopped.enter_async_context(chaos.down(node))
+        await _spooling(chaos, *chaos.ingresses)
+        await chaos.restart(ingress := chaos.chance.choice(chaos.ingresses))
+        await chaos.until(lambda: chaos.is_ready(ingress))
         await asyncio.sleep(seconds)
-    await storm.brokers.whole()
+    await chaos.brokers.whole()
 
 
-async def kill_kafka_past_every_timeout(storm):
-    storm.writes_fail = True
-    await kill_kafka(storm, _OUTAGE_SECONDS)
+async def kill_kafka_past_every_timeout(chaos):
+    chaos.writes_fail = True
+    await kill_kafka(chaos, _OUTAGE_SECONDS)
 
 
-async def cut_a_worker_off_past_every_timeout(storm):
+async def cut_a_worker_off_past_every_timeout(chaos):
     """No connection is refused, so only the timeouts tell."""
-    storm.writes_fail = True
-    with storm.brokers.link.cut():
-        await asyncio.gather(_taken_over(storm), asyncio.sleep(_OUTAGE_SECONDS))
+    chaos.writes_fail = True
+    with chaos.brokers.link.cut():
+        await asyncio.gather(_taken_over(chaos), asyncio.sleep(_OUTAGE_SECONDS))
 
 
-async def kill_each_leader(storm):
+async def kill_each_leader(chaos):
     """For three brokers. Every partition must flow again while each is still down."""
-    spared = set(storm.brokers.nodes)
+    spared = set(chaos.brokers.nodes)
     while spared:
-        led = await storm.brokers.leaders(storm.stack.topics)
+        led = await chaos.brokers.leaders(chaos.stack.topics)
         spared.remove(victim := max(sorted(spared), key=led.__getitem__))
-        storm.say(f"  broker {victim}, which leads {led[victim]} partitions")
-        async with storm.down(storm.brokers.nodes[victim]):
+        chaos.say(f"  broker {victim}, which leads {led[victim]} partitions")
+        async with chaos.down(chaos.brokers.nodes[victim]):
             await asyncio.sleep(1)
-            await storm.calm()
-        await storm.brokers.whole()
+            await chaos.calm()
+        await chaos.brokers.whole()
 
 
-SHORT = [
-    *(kill_a_worker, wipe_a_worker, redeploy_the_workers, stall_a_worker, cut_a_worker_off),
-    *(rebalance_during_a_restore, replay_with_changed_rules, kill_an_ingress, fill_the_spools_disk),
-    *(refuse_status_records, stall_kafka, kill_kafka),
+QUICK = [
+    *(kill_a_worker, wipe_a_worker, redeploy_the_workers, stall_a_worker, cut_a_worker_off, scale_up_and_down),
+    *(rebalance_during_a_warm_up, kill_during_a_warm_up, kill_during_a_promotion, lose_both_copies),
+    *(replay_with_changed_rules, kill_an_ingress),
 ]
-LONG = [
-    *SHORT,
-    *(scale_up_and_down, kill_each_leader, kill_kafka_past_every_timeout, cut_a_worker_off_past_every_timeout),
-]
+SLOWER = [promote_a_standby_that_is_far_behind, fill_the_spools_disk, refuse_status_records, stall_kafka]
+SLOWEST = [kill_kafka, kill_each_leader, kill_kafka_past_every_timeout, cut_a_worker_off_past_every_timeout]
+SOAK = QUICK * 15 + SLOWER * 4 + SLOWEST
+
+
+def _standbys_held(chaos):
+    """The first worker gets no rows from the changelog."""
+    return chaos.brokers.link.holding_fetches(chaos.stack.topics.rows)
+
+
+@asynccontextmanager
+async def _warming_up(chaos):
+    """Gives a worker that has lost its disk and cannot catch up, and the one that owns everything."""
+    cold, owner = chaos.workers
+    await chaos.until(lambda: min(chaos.observer.records.values()) > builds.BEHIND_ROWS)
+    with _standbys_held(chaos):
+        await chaos.restart(cold, signal.SIGTERM, wipe=True)
+        await chaos.until(lambda: chaos.metric(cold, "standby_lag_rows"))
+        chaos.expect(not await chaos.metric(cold, "partitions"), "a cold worker to own nothing")
+        chaos.expect(not await chaos.is_ready(cold), "a cold worker not to be ready")
+        yield cold, owner
 
 
 @contextmanager
@@ -212,19 +258,19 @@ def _stalled(*services):
             service.send(signal.SIGCONT)
 
 
-async def _taken_over(storm):
+async def _taken_over(chaos):
     """Returns once the other worker has moved on, and both have been asked about what it published."""
     await asyncio.sleep(1)  # for what was already on its way
-    await storm.flowing(records=20)
-    enough = storm.witness.asked + 100
-    await storm.until(lambda: storm.witness.asked >= enough)
+    await chaos.flowing(records=20)
+    enough = chaos.observer.asked + 40
+    await chaos.until(lambda: chaos.observer.asked >= enough)
 
 
-async def _spooling(storm, *ingresses):
+async def _spooling(chaos, *ingresses):
     async def all_spool():
-        return all([await storm.stack.metric(one, "fiscalstream_ingress_spool_deliveries") for one in ingresses])
+        return all([await chaos.stack.metric(one, "fiscalstream_ingress_spool_deliveries") for one in ingresses])
 
-    await storm.until(all_spool)
+    await chaos.until(all_spool)
 
 
 def fill_data_disk(service):
@@ -239,8 +285,8 @@ def limit_files(service, size):
     process.rlimit(resource.RLIMIT_FSIZE, (most if size is None else size, most))
 
 
-async def _configure_status(storm, changes):
-    topics = storm.stack.topics
-    config = topics.config(topics.status, len(storm.brokers.nodes)) | changes
-    async with administering(storm.stack.settings) as admin:
+async def _configure_status(chaos, changes):
+    topics = chaos.stack.topics
+    config = topics.config(topics.status, len(chaos.brokers.nodes)) | changes
+    async with administering(chaos.stack.settings) as admin:
         await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topics.status, config)])

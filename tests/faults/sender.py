@@ -13,7 +13,7 @@ from fiscalstream.tffiscal.catalogue import EVENT_TYPES
 from tests.support.stack import SECRET
 
 RATE = 50  # deliveries a second
-_MOST_STORIES, _MOST_IN_FLIGHT = 1_000_000, 500
+_MOST_SCENARIOS, _MOST_IN_FLIGHT = 1_000_000, 500
 
 
 class Sender:
@@ -24,30 +24,30 @@ class Sender:
         self.unacknowledged = 0
         self.slowest = 0.0
         self.answers = Counter()  # by ingress and status
-        self.outcomes, self.notices = {}, set()  # what the stories so far must come to
+        self.outcomes, self.notices = {}, set()  # what the scenarios so far must come to
         self.has_more = True
         self._ingresses, self._seed = ingresses, seed
 
     async def run(self):
-        """Once `has_more` is false, finishes the stories that it has begun and returns."""
+        """Once `has_more` is false, finishes the scenarios that it has begun and returns."""
         chance, room = Random(self._seed), asyncio.Semaphore(_MOST_IN_FLIGHT)
         connector, timeout = aiohttp.TCPConnector(force_close=True, limit=0), aiohttp.ClientTimeout(30)
         async with aiohttp.ClientSession(connector=connector, timeout=timeout) as http, asyncio.TaskGroup() as tasks:
-            for webhook in simulator.shuffled(self._stories(), seed=self._seed, lateness=100):
+            for webhook in simulator.shuffled(self._scenarios(), seed=self._seed, lateness=100):
                 await room.acquire()
                 order = chance.sample(self._ingresses, len(self._ingresses))
                 tasks.create_task(self._deliver(http, webhook, order)).add_done_callback(lambda _: room.release())
                 await asyncio.sleep(1 / RATE)
 
-    def _stories(self):
-        for story in simulator.cases(_MOST_STORIES, seed=self._seed):
+    def _scenarios(self):
+        for scenario in simulator.cases(_MOST_SCENARIOS, seed=self._seed):
             if not self.has_more:
                 return
-            if story.outcome:
-                self.outcomes[story.subject] = story.outcome
-            noticed = [w for w in story.webhooks if EVENT_TYPES[w.event_type].becomes == "notice"]
+            if scenario.outcome:
+                self.outcomes[scenario.subject] = scenario.outcome
+            noticed = [w for w in scenario.webhooks if EVENT_TYPES[w.event_type].becomes == "notice"]
             self.notices |= {subjects.join("shop", webhook.event_id) for webhook in noticed}
-            yield story
+            yield scenario
 
     async def _deliver(self, http, webhook, ingresses):
         began, status = time.monotonic(), None

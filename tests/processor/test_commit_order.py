@@ -42,8 +42,7 @@ async def test_what_is_committed_is_not_sent_again(table):
 
 
 async def test_a_replaced_workers_rows_are_void_and_it_publishes_nothing(table, monkeypatch):
-    replaced, rejoined = table.pipeline, []
-    table.membership.rejoin = lambda: rejoined.append(True)
+    replaced, its_membership = table.pipeline, table.membership
     table.put(FIRST, SECOND)
     waiting = table.waiting()
     table.start()
@@ -51,7 +50,7 @@ async def test_a_replaced_workers_rows_are_void_and_it_publishes_nothing(table, 
     with monkeypatch.context() as its_rules:
         its_rules.setattr("fiscalstream.lifecycle.events.STATUS_CHANGED", "of another release")
         await replaced.handle(waiting)
-    assert (rejoined, len(table.read(TOPICS.rows)), len(table.read(TOPICS.status))) == ([True], 3, 1)
+    assert (its_membership.is_suspended, len(table.read(TOPICS.rows)), len(table.read(TOPICS.status))) == (True, 3, 1)
 
     table.start()
     await table.run()

@@ -14,7 +14,8 @@ from streams.processor.pipeline import Pipeline
 from streams.queries.local_queries import LocalQueries
 from streams.queries.queries import Queries
 from streams.queries.router import Router
-from streams.runtime.membership import Membership, Phase
+from streams.runtime.assignment import Assignment
+from streams.runtime.membership import Membership
 from streams.runtime.metrics import Metrics
 from streams.runtime.watchdog import Watchdog
 from streams.store.store import Store
@@ -38,13 +39,14 @@ class CrashError(Exception):
 def waiting_worker(settings, url="http://127.0.0.1"):
     """What the web server sees of a worker that has not reached Kafka."""
     membership, metrics = Membership(url, 3600), Metrics()
-    return Worker(settings, membership, metrics, Watchdog(300, membership, metrics))
+    return Worker(settings, membership, metrics, Watchdog(300, membership))
 
 
 def _assign(membership, owners):
     """`owners` has a worker's URL by partition."""
-    membership.phase, membership.owners = Phase.RUNNING, owners
-    membership.partitions = frozenset(n for n, url in owners.items() if url == membership.url)
+    by_url = {url: {n for n in owners if owners[n] == url} for url in owners.values()}
+    membership.assign(Assignment(actives=by_url.get(membership.url, ()), owners=by_url))
+    membership.running, membership.has_caught_up = membership.assignment.actives, True
 
 
 class Table:

@@ -1,1 +1,1 @@
-"""Everything that reaches into Faust or aiokafka. Each override names the fault that it mends."""
+"""Workarounds for Faust and aiokafka. Each override names the fault that it works around."""

@@ -3,7 +3,6 @@
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from streams.queries.local_queries import unavailable
 from streams.web.api.context import WORKER
 from streams.web.api.problems import RETRY_AFTER
 
@@ -20,9 +19,9 @@ async def alive(request: web.Request) -> web.Response:
 @routes.get("/readyz")
 async def ready(request: web.Request) -> web.Response:
     membership = request.config_dict[WORKER].membership
-    if membership.is_serving:
+    if membership.is_ready:
         return web.Response(text="ready\n")
-    return web.Response(status=503, text=unavailable(membership) + "\n", headers=RETRY_AFTER)
+    return web.Response(status=503, text=membership.why_unavailable() + "\n", headers=RETRY_AFTER)
 
 
 @routes.get("/metrics")

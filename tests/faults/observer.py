@@ -12,16 +12,16 @@ from aiokafka import TopicPartition
 from fiscalstream.kafka.connection import KAFKA_TROUBLE, reading
 
 
-class Sighting(NamedTuple):
+class Observation(NamedTuple):
     subject: str
     published: int  # the version on the status topic before the question was asked
     status: int
     document: dict | None
 
 
-class Witness:
+class Observer:
     def __init__(self, stack, seed):
-        self.asked, self.sightings = 0, []
+        self.asked, self.observations = 0, []
         self.records = Counter()  # of the status topic, by partition
         self.last_record = b""
         self._stack, self._chance = stack, Random(seed)
@@ -46,12 +46,12 @@ class Witness:
 
         async def ask_briefly():
             with suppress(TimeoutError):
-                async with asyncio.timeout(2):
+                async with asyncio.timeout(7):
                     await self._ask(worker, *self._chance.choice(self._recent))
 
         async with asyncio.TaskGroup() as asking:
             while True:
-                await asyncio.sleep(0.05)
+                await asyncio.sleep(0.1)
                 if self._recent:
                     self.asked += 1
                     asking.create_task(ask_briefly())
@@ -66,4 +66,4 @@ class Witness:
         else:
             status, answer = await self._stack.get(worker, f"/v1/documents/{subject}")
         if status:
-            self.sightings.append(Sighting(subject, published, status, answer if status == 200 else None))
+            self.observations.append(Observation(subject, published, status, answer if status == 200 else None))

@@ -1,4 +1,4 @@
-"""The verdict on a storm, from what was acknowledged and what came out. It knows nothing of the insides."""
+"""The verdict on a chaos run, from what was acknowledged and what came out. It knows nothing of the insides."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -23,12 +23,12 @@ class Evidence:
     status: list[tuple[str, bytes]]
     notices: list[tuple[str, bytes]]
     dead_letters: list[tuple[str, bytes]]
-    sightings: list  # answers during the storm
+    observations: list  # answers during the faults
     views: dict[str, dict]  # documents by subject afterwards, by who was asked
     # What happened.
     faults: list[str]
     exits: list[tuple[str, bool]]  # each worker's last words, and whether Kafka was failing its writes
-    mishaps: list[str] = field(default_factory=list)  # what a fault expected and did not see
+    surprises: list[str] = field(default_factory=list)  # what a fault expected and did not see
 
 
 class Verdict:
@@ -48,25 +48,25 @@ class Verdict:
         found["rewritten"] += [key for key, n in Counter(key for key, _ in set(e.notices)).items() if n > 1]
         found["dead letters"] = [key for key, _ in e.dead_letters]
         found["views"] = [(who, subject) for who, views in e.views.items() for subject in _differing(views, documents)]
-        found["stale answers"] = [s[:3] for s in e.sightings if s.status != 503 and not _is_true(s, versions)]
+        found["stale answers"] = [s[:3] for s in e.observations if s.status != 503 and not _is_true(s, versions)]
         found["unacknowledged"] = [f"{e.unacknowledged} deliveries got no 200"] * bool(e.unacknowledged)
         found["slow"] = [f"an answer took {e.slowest:.1f} s"] * (e.slowest >= ANSWER_SECONDS)
         found["exits"] = [words for words, is_excused in e.exits if not is_excused]
-        found["mishaps"] = e.mishaps
+        found["surprises"] = e.surprises
         found["too calm"] = self._lacking()
         self.problems = {kind: examples for kind, examples in found.items() if examples}
 
     def _lacking(self):
         """A run proves nothing about what never happened in it."""
         e = self.evidence
-        answers = Counter(sighting.status for sighting in e.sightings)
+        answers = Counter(observation.status for observation in e.observations)
         counts = {
             "faults": (len(e.faults), 10),
             "deliveries": (len(e.acknowledged), 1000),
             "duplicate deliveries": (self.duplicates, 50),
             "records replayed": (self.repeats, 20),
-            "answers during the storm": (answers[200], 200),
-            "refusals during the storm": (answers[503], 20),
+            "answers during the faults": (answers[200], 200),
+            "refusals during the faults": (answers[503], 20),
         }
         return [f"only {n} {name}, of {least} needed" for name, (n, least) in counts.items() if n < least]
 
@@ -79,7 +79,7 @@ class Verdict:
 
     def __str__(self):
         lines = [f"{kind}: {len(found)}, such as {str(found[:3])[:600]}" for kind, found in self.problems.items()]
-        seen = f"{self.duplicates} duplicate deliveries, {len(self.evidence.sightings)} queries during the storm"
+        seen = f"{self.duplicates} duplicate deliveries, {len(self.evidence.observations)} queries during the faults"
         return "\n".join([*lines, seen, self.figures()])
 
 
@@ -97,12 +97,12 @@ def _versions(records, found):
     return dict(versions), len(records) - len(first)
 
 
-def _is_true(sighting, versions):
+def _is_true(observation, versions):
     """At least as new as what had been published, and a version that was published in the end."""
-    document = sighting.document
-    if not document or document["version"] < sighting.published:
+    document = observation.document
+    if not document or document["version"] < observation.published:
         return False
-    return document == versions.get(sighting.subject, {}).get(document["version"])
+    return document == versions.get(observation.subject, {}).get(document["version"])
 
 
 def _differing(these, those):

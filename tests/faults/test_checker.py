@@ -1,4 +1,4 @@
-"""Each of the judge's findings, on evidence that is flawless but for one thing."""
+"""Each of the checker's findings, on evidence that is flawless but for one thing."""
 
 from dataclasses import replace
 
@@ -6,8 +6,8 @@ import orjson
 import pytest
 
 from fiscalstream.simulator import Outcome
-from tests.faults.judge import Evidence, Verdict
-from tests.faults.witness import Sighting
+from tests.faults.checker import Evidence, Verdict
+from tests.faults.observer import Observation
 
 
 def document(version, status="authorized"):
@@ -30,15 +30,15 @@ GOOD = Evidence(
     status=[record(1), record(2, "canceled"), *[record(1)] * 20],
     notices=[("n", b"1"), ("n", b"1")],
     dead_letters=[],
-    sightings=[Sighting("a", 1, 200, LAST)] * 200 + [Sighting("a", 2, 503, None)] * 20,
+    observations=[Observation("a", 1, 200, LAST)] * 200 + [Observation("a", 2, 503, None)] * 20,
     views={"somebody": {"a": LAST}},
     faults=["one"] * 10,
     exits=[("Kafka did not confirm a write", True)],
 )
 
 
-def seen(*sighting):
-    return {"sightings": [*GOOD.sightings, Sighting("a", *sighting)]}
+def seen(*observation):
+    return {"observations": [*GOOD.observations, Observation("a", *observation)]}
 
 
 def test_a_good_run_has_no_problem_and_ends_in_its_figures():
@@ -70,11 +70,11 @@ def test_a_good_run_has_no_problem_and_ends_in_its_figures():
         ("unacknowledged", {"unacknowledged": 1}),
         ("slow", {"slowest": 10.0}),
         ("exits", {"exits": [("in a rebalance", False)]}),
-        ("mishaps", {"mishaps": ["never ready again"]}),
+        ("surprises", {"surprises": ["never ready again"]}),
         ("too calm", {"faults": ["one"]}),
         ("too calm", {"status": GOOD.status[:2]}),
         ("too calm", {"deliveries": GOOD.deliveries[:1000]}),
-        ("too calm", {"sightings": GOOD.sightings[:200]}),
+        ("too calm", {"observations": GOOD.observations[:200]}),
     ],
 )
 def test_one_flaw_fails_the_run(kind, flaw):

@@ -1,4 +1,4 @@
-"""Two ingresses and two workers under steady traffic, while faults strike one after another."""
+"""Two ingresses and two workers under steady traffic, while faults are injected one after another."""
 
 import asyncio
 import shutil
@@ -7,45 +7,48 @@ import time
 from contextlib import asynccontextmanager
 from random import Random
 
-from tests.faults.judge import Evidence, Verdict
+from tests.faults import builds
+from tests.faults.checker import Evidence, Verdict
+from tests.faults.observer import Observer
 from tests.faults.sender import Sender
-from tests.faults.witness import Witness
 from tests.support.stack import Stack, eventually
 
 PATIENCE = 180  # seconds for anything that must happen by itself
 
 
-async def weather(root, brokers, faults, seed, *, worker_build=None, ingress_build=None):
+async def run_chaos(root, brokers, faults, seed, *, worker_build="", ingress_build=None):
     """Runs the faults in an order that the seed decides. A build is Python that changes the product."""
     async with Stack(root, brokers.bootstrap) as stack:
-        storm = Storm(stack, brokers, seed, worker_build, ingress_build)
-        verdict = Verdict(await storm.run(storm.chance.sample(faults, len(faults))))
+        chaos = ChaosRun(stack, brokers, seed, worker_build, ingress_build)
+        verdict = Verdict(await chaos.run(chaos.chance.sample(faults, len(faults))))
         # Otherwise the stack prints the end of every log, which here would bury the verdict.
         while stack.services:
             stack.services.pop().stop()
     return verdict
 
 
-class Storm:
+class ChaosRun:
     """The first ingress and the first worker reach Kafka over `brokers.link`, and the others directly."""
 
     def __init__(self, stack, brokers, seed, worker_build, ingress_build):
         self.stack, self.brokers, self.chance = stack, brokers, Random(seed)
         paths = brokers.linked_bootstrap, brokers.bootstrap
         self.ingresses = [stack.launch("ingress", ingress_build, KAFKA_BOOTSTRAP=path) for path in paths]
-        self.workers = [stack.launch("worker", worker_build, KAFKA_BOOTSTRAP=path) for path in paths]
-        self.sender, self.witness = Sender(self.ingresses, seed), Witness(stack, seed)
+        self.workers = [
+            stack.launch("worker", builds.WARMS_UP_EARLY + worker_build, KAFKA_BOOTSTRAP=path) for path in paths
+        ]
+        self.sender, self.observer = Sender(self.ingresses, seed), Observer(stack, seed)
         self.writes_fail = False  # a fault sets it, and it excuses a worker's exit until all is calm again
-        self._struck, self._exits, self._mishaps = [], [], []
+        self._injected, self._exits, self._surprises = [], [], []
         self._held, self._began = set(), time.monotonic()
 
     async def run(self, faults):
-        stack, witness = self.stack, self.witness
+        stack, observer = self.stack, self.observer
         await stack.ready(*self.ingresses, *self.workers, timeout=PATIENCE)
         async with asyncio.TaskGroup() as tasks:
-            jobs = self._supervise(), witness.subscribe(), *map(witness.question, self.workers)
+            jobs = self._supervise(), observer.subscribe(), *map(observer.question, self.workers)
             watching, sending = [tasks.create_task(job) for job in jobs], tasks.create_task(self.sender.run())
-            await self._noting("the faults", self._strike(faults))
+            await self._noting("the faults", self._inject(faults))
             self.sender.has_more = False
             await sending
             await self._noting("settling", stack.settle(PATIENCE))
@@ -60,7 +63,7 @@ class Storm:
 
     def expect(self, is_so, what):
         if not is_so:
-            self._mishaps.append(f"{self._struck[-1]}: expected {what}")
+            self._surprises.append(f"{self._injected[-1]}: expected {what}")
 
     async def until(self, check):
         return await eventually(check, PATIENCE)
@@ -94,14 +97,17 @@ class Storm:
     async def is_ready(self, service):
         return (await self.stack.get(service, "/readyz"))[0] == 200
 
-    async def flowing(self, records=5):
-        """Returns once every partition of the status topic has grown."""
-        before, partitions = self.witness.records.copy(), range(self.stack.settings.partitions)
+    async def metric(self, worker, name):
+        return await self.stack.metric(worker, f"fiscalstream_worker_{name}")
 
-        def every_partition_grows():
-            return all(self.witness.records[n] >= before[n] + records for n in partitions)
+    async def flowing(self, records=5, partitions=None):
+        """Returns once that many partitions of the status topic have grown, or by default all."""
+        before, partitions = self.observer.records.copy(), partitions or self.stack.settings.partitions
 
-        await self.until(every_partition_grows)
+        def partitions_grow():
+            return sum(count >= before[n] + records for n, count in self.observer.records.items()) >= partitions
+
+        await self.until(partitions_grow)
 
     async def calm(self):
         async def all_are_ready():
@@ -113,22 +119,22 @@ class Storm:
 
     # The run
 
-    async def _strike(self, faults):
+    async def _inject(self, faults):
         await self.calm()
         for fault in faults:
             await asyncio.sleep(self.chance.uniform(0, 1))
-            self._struck.append(fault.__name__)
+            self._injected.append(fault.__name__)
             self.say(fault.__name__.replace("_", " "))
             await fault(self)
             await self.calm()
             self.writes_fail = False
 
     async def _noting(self, what, job):
-        """What never recovers is a finding, and the rest is still judged."""
+        """What never recovers is a finding, and the rest is still checked."""
         try:
             return await job
         except AssertionError as error:
-            self._mishaps.append(f"{what}, after {self._struck[-1:]}: {error}")
+            self._surprises.append(f"{what}, after {self._injected[-1:]}: {error}")
 
     async def _supervise(self):
         while True:
@@ -143,11 +149,11 @@ class Storm:
         if service.name == "worker":
             self._exits.append((words, self.writes_fail))
         else:
-            self._mishaps.append(words)
+            self._surprises.append(words)
 
     async def _evidence(self):
         stack, sender, topics = self.stack, self.sender, self.stack.topics
-        self.say("judging")
+        self.say("checking")
         deliveries, status, notices, dead_letters = [
             [(r.key.decode(), r.value) for r in await stack.read(topic) if "fiscalstream-hop" not in dict(r.headers)]
             for topic in (topics.deliveries, topics.status, topics.notices, topics.dead_letters)
@@ -160,9 +166,9 @@ class Storm:
         views["an empty disk"] = await self._noting("an empty disk", self._views(fresh, published))
         return Evidence(
             *(sender.acknowledged, sender.unacknowledged, sender.slowest, sender.outcomes, sender.notices),
-            *(deliveries, status, notices, dead_letters, self.witness.sightings),
+            *(deliveries, status, notices, dead_letters, self.observer.observations),
             {who: documents or {} for who, documents in views.items()},
-            *(self._struck, self._exits, self._mishaps),
+            *(self._injected, self._exits, self._surprises),
         )
 
     async def _views(self, worker, published):

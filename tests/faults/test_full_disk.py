@@ -1,50 +1,22 @@
-"""The short storm, and proof that its judge catches a broken build. `soak.py` is the long one."""
+"""An ingress whose disk is full."""
 
 import psutil
 import pytest
 
 from fiscalstream import simulator
-from tests.faults import builds, faults
+from tests.faults import faults
 from tests.faults.brokers import brokers
-from tests.faults.storm import weather
 from tests.support.processes import free_port
 from tests.support.stack import Stack, eventually
 
 SEED = 1
-pytestmark = [
-    pytest.mark.timeout(1200),
-    pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="filling a disk needs Linux's prlimit"),
-]
+pytestmark = pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="filling a disk needs Linux's prlimit")
 
 
-@pytest.fixture(scope="module")
-async def broker(tmp_path_factory):
-    async with brokers(tmp_path_factory.mktemp("harmed"), 1) as cluster:
+@pytest.fixture
+async def broker(java, tmp_path):
+    async with brokers(tmp_path, 1) as cluster:
         yield cluster
-
-
-async def test_a_storm_loses_nothing_and_gets_nothing_wrong(broker, tmp_path):
-    verdict = await weather(tmp_path, broker, faults.SHORT, SEED)
-    assert not verdict.problems, f"{verdict}\nThe logs are in {tmp_path}"
-
-
-async def test_the_judge_fails_a_build_that_commits_early(broker, tmp_path):
-    verdict = await weather(tmp_path, broker, [faults.refuse_status_records], SEED, worker_build=builds.COMMITS_EARLY)
-    # The table has a version that the topic never got. If a later one followed, the topic has a hole instead.
-    assert verdict.problems.keys() & {"views", "out of order"}, str(verdict)
-    assert "lost" not in verdict.problems
-
-
-async def test_the_judge_fails_a_build_that_answers_before_storing(broker, tmp_path):
-    build = builds.ANSWERS_BEFORE_STORING
-    verdict = await weather(tmp_path, broker, [faults.fill_the_spools_disk], SEED, ingress_build=build)
-    assert verdict.problems.keys() >= {"lost", "wrong"}, str(verdict)
-
-
-async def test_the_judge_fails_a_build_that_answers_while_cut_off(broker, tmp_path):
-    build = builds.ANSWERS_WHEN_CUT_OFF
-    verdict = await weather(tmp_path, broker, [faults.cut_a_worker_off], SEED, worker_build=build)
-    assert "stale answers" in verdict.problems, str(verdict)
 
 
 async def test_a_spool_on_a_disk_that_stays_full_is_still_published_and_only_once(broker, tmp_path):
