@@ -160,6 +160,15 @@ groups:
           summary: "Over 1,000 records have been waiting for 15 minutes."
           action: "Unless an import explains it, add a worker: there can be as many as partitions."
 
+      - alert: FiscalstreamStandbysBehind
+        expr: last_over_time(fiscalstream_worker_standby_lag_rows[5m]) > 20000
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "The standbys of {{ $labels.instance }} have been behind for an hour, so a failover would be slow."
+          action: "If fiscalstream_worker_standby_lag_rows falls, it is warming up. Otherwise give it more CPU or a faster disk."
+
       # Every worker checks the same topics, so the highest count stands for all.
       - alert: FiscalstreamTopicFaults
         expr: max by (job) (last_over_time(fiscalstream_worker_topic_faults[5m])) > 0

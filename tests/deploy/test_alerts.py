@@ -155,6 +155,11 @@ CASES = {
         {worker("lag_records", "a"): "600x7 0 600x11 0x9", worker("lag_records", "b"): "600x7 0 600x11 0x9"},
         {14: 0, 17: 1, 26: 0},
     ),
+    "standbys stay behind, and then catch up": (
+        "StandbysBehind",
+        {worker("standby_lag_rows"): "50000x70 100x10"},
+        {55: 0, 65: 1, 75: 0},
+    ),
     "a dead letter is news for an hour": (
         "NewDeadLetters",
         {dead(): "4x70 5x70", started(): "-9000x141"},
