@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/pytest --quiet --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest --quiet --dist loadgroup --no-loadscope-reorder
 
 # Lint runs beside the tests.
 MAKEFLAGS += --jobs=2

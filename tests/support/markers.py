@@ -1,9 +1,12 @@
 """Marks each test by what it needs, so that `make check` can leave it out and `make test` can start it early."""
 
+import pytest
+
 # A test that starts a broker of its own asks for the `java` fixture.
 _BROKER_FIXTURES = {"kafka", "broker", "java"}
 _SLOW_FIXTURES = {"browser", "libreoffice", "node", "schemathesis", "wheel"}
 _BY_DIRECTORY = {"faults": "broker", "deploy": "slow"}
+_OWN_BROKER, _LONG, _SINGLE, _QUICK = range(4)
 
 
 def pytest_configure(config):
@@ -15,18 +18,32 @@ def pytest_itemcollected(item):
     for marker, fixtures in (("broker", _BROKER_FIXTURES), ("slow", _SLOW_FIXTURES)):
         if fixtures & set(item.fixturenames) or _BY_DIRECTORY.get(item.path.parent.name) == marker:
             item.add_marker(marker)
+    # With `--dist loadgroup`, one worker runs a group. A broker test that shares nothing goes to any that is free.
+    if _shares_a_fixture(item) or not item.get_closest_marker("broker"):
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name + "." + item.path.stem))
+
+
+def _shares_a_fixture(item):
+    scopes = {definitions[-1].scope for definitions in item._fixtureinfo.name2fixturedefs.values()}
+    return bool(scopes - {"function", "session"})
 
 
 def pytest_collection_modifyitems(config, items):
-    """Parallel workers take whole files in this order. The longest go first, and quick ones fill the gaps."""
-    if hasattr(config, "workerinput"):
-        weights = dict.fromkeys((item.path for item in items), 0)
+    """Parallel workers take tests in this order: the longest groups first, and quick ones last to fill the gaps."""
+    if config.getoption("loadgroup", False):
+        ranks = {}
         for item in items:
-            weights[item.path] = max(weights[item.path], _weight(item))
-        items.sort(key=lambda item: -weights[item.path])
+            ranks[_group(item)] = min(_rank(item), ranks.get(_group(item), _QUICK))
+        items.sort(key=lambda item: ranks[_group(item)])
 
 
-def _weight(item):
+def _group(item):
+    return item.path if item.get_closest_marker("xdist_group") else item
+
+
+def _rank(item):
     if item.get_closest_marker("broker"):
-        return 2 if "kafka" in item.fixturenames else 3  # a broker of its own takes longest
-    return 2 if item.get_closest_marker("slow") else 1
+        if "kafka" not in item.fixturenames:
+            return _OWN_BROKER
+        return _LONG if _shares_a_fixture(item) else _SINGLE
+    return _LONG if item.get_closest_marker("slow") else _QUICK
