@@ -35,7 +35,7 @@ _TOKEN_REFUSALS: dict[str | None, str] = {
 
 
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
-    """An AIOKafkaConsumer that never has the broker create a topic, and renews its SASL sessions."""
+    """An AIOKafkaConsumer that never has the broker create a topic, with the other workarounds below."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -43,7 +43,7 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
 
 
 class Producer(AIOKafkaProducer):  # type: ignore[misc]
-    """An AIOKafkaProducer that never has the broker create a topic, and renews its SASL sessions."""
+    """An AIOKafkaProducer that never has the broker create a topic, with the other workarounds below."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -51,29 +51,38 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
 
 
 def _apply_workarounds(client: Any) -> None:
+    """Only this client's connections are changed, so a user's own aiokafka stays as it is."""
     if client._security_protocol.startswith("SASL"):
         keep_logged_in(client)
-    _never_create_topics(client)
-
-
-def _never_create_topics(client: Any) -> None:
-    """aiokafka has the broker create any topic that it asks about, and has no option against it.
-
-    A deleted topic would come back empty, with a week's retention. Only this client's connections are changed.
-    """
     get_connection = client._get_conn
-
-    def send(connection: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-        if type(request) is MetadataRequest:
-            request._allow_auto_topic_creation = False
-        return type(connection).send(connection, request, *args, **kwargs)
 
     async def get_changed_connection(*args: Any, **kwargs: Any) -> Any:
         if connection := await get_connection(*args, **kwargs):
-            connection.send = partial(send, connection)
+            connection.send = partial(_send_without_creating_topics, connection)
+            if client._security_protocol.endswith("SSL"):
+                connection.close = partial(_close_at_once, connection)
         return connection
 
     client._get_conn = get_changed_connection
+
+
+def _send_without_creating_topics(connection: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+    """aiokafka has the broker create any topic that it asks about, and has no option against it.
+
+    A deleted topic would come back empty, with a week's retention.
+    """
+    if type(request) is MetadataRequest:
+        request._allow_auto_topic_creation = False
+    return type(connection).send(connection, request, *args, **kwargs)
+
+
+def _close_at_once(connection: Any, *args: Any, **kwargs: Any) -> Any:
+    """Closing waits 30 s for the broker to end TLS too, which it does not if our last request came with the close."""
+    writer = connection._writer
+    closed = type(connection).close(connection, *args, **kwargs)
+    if writer:
+        writer.transport.abort()
+    return closed
 
 
 def client_options(settings: Settings) -> dict[str, Any]:

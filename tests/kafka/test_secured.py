@@ -303,6 +303,19 @@ async def test_our_connection_logs_in_again_where_aiokafkas_own_is_closed(broker
     assert await asyncio.gather(survives(Producer), survives(AIOKafkaProducer)) == [True, False]
 
 
+def test_a_tls_connection_with_requests_in_flight_closes_without_waiting_for_the_broker(broker):
+    async def is_closed_with_no_answer():
+        async with Producer(**client_options(settings_of(broker.mutual("worker")))) as producer:
+            connection = await producer.client._get_conn(1)
+            asked = [asyncio.ensure_future(connection.send(MetadataRequest([]))) for _ in range(2)]
+            closed = connection.close()
+            await asyncio.gather(*asked, return_exceptions=True)
+            await asyncio.sleep(0)
+            return closed.done()
+
+    assert uvloop.run(is_closed_with_no_answer())
+
+
 async def test_an_msk_token_reaches_the_broker_and_its_refusal_is_named(broker, monkeypatch, tmp_path):
     """Apache Kafka cannot verify it: only Amazon's brokers can."""
     pytest.importorskip("aws_msk_iam_sasl_signer", reason="needs the msk extra")
