@@ -107,6 +107,7 @@ class SecuredBroker:
             "advertised.listeners": config["advertised.listeners"] + advertised,
             "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
             "num.network.threads": 1,
+            "controller.quorum.append.linger.ms": 0,  # or each ACL takes 25 ms
             "auto.create.topics.enable": "true",
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": "User:ANONYMOUS",
