@@ -13,6 +13,7 @@ from tests.deploy.containers import ROOT, mover, program, require
 from tests.support.processes import COMMAND, environment, free_port
 
 CHART = ROOT / "deploy"
+_DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 
 
 class Cluster:
@@ -51,8 +52,13 @@ class Cluster:
         with suppress(requests.ConnectionError):
             return self.request("GET", "/readyz").ok
 
-    def request(self, method, path, body=None, **query):
-        headers = {"Authorization": f"Bearer {self._token}"}
+    def knows(self, *kinds):
+        """Whether they are in the discovery document that Helm reads, which lags behind a new definition."""
+        known = self.request("GET", "/apis", accept=_DISCOVERY).text
+        return all(f'"{kind}"' in known for kind in kinds)
+
+    def request(self, method, path, body=None, accept="*/*", **query):
+        headers = {"Authorization": f"Bearer {self._token}", "Accept": accept}
         options = {"json": body, "params": query, "headers": headers, "verify": self._ca_file, "timeout": 60}
         return requests.request(method, self._url + path, **options)
 

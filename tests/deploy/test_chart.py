@@ -55,7 +55,7 @@ async def cluster(tmp_path_factory, values):
             spec = {"group": MONITORING, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}}
             definition = {"metadata": {"name": f"{plural}.{MONITORING}"}, "spec": spec | {"versions": [version]}}
             cluster.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
-        await eventually(lambda: len(cluster.request("GET", f"/apis/{MONITORING}/v1").json().get("resources", [])) == 2)
+        await eventually(lambda: cluster.knows("PodMonitor", "PrometheusRule"))
         cluster.helm("install", "fs", CHART, "--namespace=fiscal", values=values)
         yield cluster
 
