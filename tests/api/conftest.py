@@ -15,7 +15,10 @@ from tests.support.stack import API_TOKEN
 
 @pytest.fixture(scope="module")
 async def cluster(tmp_path_factory):
-    """Two workers after a day of two apps. A test may add documents, under an issuer of its own."""
+    """Two workers after a day of two apps. A test may add documents, under an issuer of its own.
+
+    Each file has its own: which files share a test worker varies, and one file's odd payloads would fail another.
+    """
     async with InProcessStack(tmp_path_factory.mktemp("api"), small_pages=True) as stack:
         await play_a_day(stack)
         yield stack

@@ -1,5 +1,6 @@
 """The API of two worker processes on real Kafka: what the in-process tests cannot show, and a few of those again."""
 
+import asyncio
 import signal
 from contextlib import suppress
 
@@ -33,7 +34,8 @@ async def balanced(stack):
 
 @pytest.fixture(scope="module")
 async def cluster(kafka, tmp_path_factory):
-    async with Stack(tmp_path_factory.mktemp("api"), kafka, APPS__LAB__SECRET=SECRET) as stack:
+    """A dead worker's session outlasts the 5 s for which a query waits, so that the first ones are refused."""
+    async with Stack(tmp_path_factory.mktemp("api"), kafka, APPS__LAB__SECRET=SECRET, SESSION_TIMEOUT=12) as stack:
         await stack.start(workers=2)
         await balanced(stack)
         await play_a_day(stack)
@@ -92,7 +94,7 @@ async def test_while_a_worker_is_gone_an_answer_is_whole_or_a_503_and_a_cursor_o
         pages[f"/v1/{path}cursor={page['next']}&limit=1000"] = whole[3:]
 
     async def refused():
-        answers = {path: await ask(path) for path in before}
+        answers = dict(zip(before, await asyncio.gather(*map(ask, before)), strict=True))
         if wrong := [path for path, answer in answers.items() if answer not in (None, before[path])]:
             pytest.fail(f"not as before: {wrong}")
         return {path for path, answer in answers.items() if answer is None}

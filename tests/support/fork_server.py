@@ -86,7 +86,7 @@ class Forked:
 
 def _serve(requests):
     """Returns only in a command's own process, set up as its request asks."""
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that the system reaps the parents below
+    signal.signal(signal.SIGCHLD, _reap)
     while descriptors := socket.recv_fds(requests, 1, 3)[1]:
         if os.fork() == 0:
             requests.close()
@@ -98,6 +98,13 @@ def _serve(requests):
         for descriptor in descriptors:
             os.close(descriptor)
     sys.exit()
+
+
+def _reap(*_):
+    """Ignoring SIGCHLD would do too, but `time` would then miss the commands' CPU."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def _report_exit(pid, connection):
