@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
+from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import collect_hosts
 from aiokafka.protocol.admin import SaslHandShakeRequest
 from aiokafka.protocol.metadata import MetadataRequest
@@ -50,6 +51,14 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
         _apply_workarounds(self.client)
 
 
+class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
+    """An AIOKafkaAdminClient with the workarounds below."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        _apply_workarounds(self._client)
+
+
 def _apply_workarounds(client: Any) -> None:
     """Only this client's connections are changed, so a user's own aiokafka stays as it is."""
     if client._security_protocol.startswith("SASL"):
@@ -86,7 +95,7 @@ def _close_at_once(connection: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def client_options(settings: Settings) -> dict[str, Any]:
-    """Keyword arguments for a Producer, a Consumer or aiokafka's admin client."""
+    """Keyword arguments for a Producer, a Consumer or an Admin."""
     return {"bootstrap_servers": settings.kafka_bootstrap.split(","), **_security(settings)}
 
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import orjson
 from aiokafka import TopicPartition, errors
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from fiscalstream import limits
 from fiscalstream.errors import NeedsOperatorError, TryAgainError
 from fiscalstream.kafka import acls
-from fiscalstream.kafka.connection import KAFKA_TROUBLE, client_options, probe, reading
+from fiscalstream.kafka.connection import KAFKA_TROUBLE, Admin, client_options, probe, reading
 from fiscalstream.kafka.sender import Sender
 from fiscalstream.kafka.topics import Existing, Topics, without_refused
 from fiscalstream.logs import describe, log
@@ -79,7 +79,7 @@ async def _when_ready(admin: Any, settings: Settings) -> tuple[Installation, dic
 async def administering(settings: Settings) -> AsyncIterator[Any]:
     """An admin client. Kafka's errors inside the block are raised as FiscalstreamErrors."""
     await probe(settings)
-    admin = AIOKafkaAdminClient(request_timeout_ms=_TIMEOUT_SECONDS * 1000, **client_options(settings))
+    admin = Admin(request_timeout_ms=_TIMEOUT_SECONDS * 1000, **client_options(settings))
     try:
         await admin.start()
         if not (await admin.describe_cluster())["brokers"]:
