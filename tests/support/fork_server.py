@@ -32,12 +32,12 @@ class ForkServer:
                 start_new_session=True,
             )
 
-    def fork(self, arguments, env, cwd, stdout, stderr):
-        """Runs `fiscalstream` with these arguments. Its output goes to two open files."""
+    def fork(self, arguments, env, cwd, stdout, stderr, patch=""):
+        """Runs `patch`, and then `fiscalstream` with these arguments. Its output goes to two open files."""
         ours, theirs = socket.socketpair()
         with theirs:
             socket.send_fds(self._requests, [b"."], [theirs.fileno(), stdout.fileno(), stderr.fileno()])
-        ours.sendall(json.dumps([arguments, env, str(cwd)]).encode() + b"\n")
+        ours.sendall(json.dumps([arguments, env, str(cwd), patch]).encode() + b"\n")
         return Forked(arguments, ours)
 
     def close(self):
@@ -126,7 +126,7 @@ def _report_exit(pid, connection):
 
 def _become_command(connection, stdout, stderr):
     with connection.makefile("rb") as request:
-        arguments, env, cwd = json.loads(request.readline())
+        arguments, env, cwd, patch = json.loads(request.readline())
     os.setsid()
     os.chdir(cwd)
     os.environ.clear()
@@ -136,6 +136,7 @@ def _become_command(connection, stdout, stderr):
         os.dup2(descriptor, number)
         os.close(descriptor)
     connection.sendall(os.getpid().to_bytes(4, signed=True))
+    exec(patch, {})
 
 
 if __name__ == "__main__":

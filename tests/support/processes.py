@@ -21,6 +21,10 @@ def environment(**settings):
     return kept | {f"FISCALSTREAM_{name}": str(value) for name, value in settings.items() if value is not None}
 
 
+class AfterImports(str):
+    """A patch that also works once the worker's modules are imported, which lets its command be a fork."""
+
+
 def patched(patch):
     """The command, after running some Python in its process: how a test makes a broken or a later build."""
     return [sys.executable, "-c", f"{patch}\nfrom fiscalstream_cli.main import run\nrun()"] if patch else COMMAND
@@ -45,8 +49,10 @@ class Launcher:
                 server.close()
             self._servers = None
 
-    def start(self, command, env, cwd, stdout, stderr):
-        """Never forks with a patch, which must run before the imports, or with other interpreter settings."""
+    def start(self, command, env, cwd, stdout, stderr, patch=""):
+        """Never forks with a patch that must run before the imports, or with other interpreter settings."""
+        if self._servers is not None and isinstance(patch, AfterImports):
+            command = COMMAND + command[len(patched(patch)) :]
         is_usual = command[: len(COMMAND)] == COMMAND and _read_at_start(env) == _read_at_start(environment())
         if self._servers is None or not is_usual:
             return subprocess.Popen(command, env=env, cwd=cwd, stdout=stdout, stderr=stderr, start_new_session=True)
@@ -54,7 +60,7 @@ class Launcher:
         module, turn = ("streams.service", next(self._turns)) if arguments[:1] == ["worker"] else ("ingress.service", 0)
         if (module, turn) not in self._servers:
             self._servers[module, turn] = ForkServer([module], environment())
-        return self._servers[module, turn].fork(arguments, env, cwd, stdout, stderr)
+        return self._servers[module, turn].fork(arguments, env, cwd, stdout, stderr, patch or "")
 
 
 def _read_at_start(env):
@@ -79,7 +85,7 @@ class Service:
 
     def start(self):
         with self.log_file.open("ab") as log:
-            self.process = launcher.start(self.command(), self.env, self.directory.parent, log, log)
+            self.process = launcher.start(self.command(), self.env, self.directory.parent, log, log, self.patch)
 
     @property
     def alive(self):
