@@ -1,16 +1,17 @@
 """What each role must be allowed in Kafka, and asking a broker what it does allow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.types import Array, Boolean, Int16, Int32, Schema, String
 
-from fiscalstream.kafka.topics import Topics
+from fiscalstream.errors import NeedsOperatorError
+from fiscalstream.kafka.topics import Existing, Topics
 
 # By their names in kafka-acls.sh, with their numbers in the protocol.
-OPERATIONS = {"Read": 3, "Write": 4, "Describe": 8, "DescribeConfigs": 10}
+OPERATIONS = {"Read": 3, "Write": 4, "Describe": 8, "DescribeConfigs": 10, "AlterConfigs": 11}
 
 
 class Role(StrEnum):
@@ -18,6 +19,8 @@ class Role(StrEnum):
     WORKER = "worker"
     SUBSCRIBER = "subscriber"
     OPERATOR = "operator"  # the commands
+    BACKUP = "backup"
+    RESTORE = "restore"
 
 
 # Whoever writes deliveries may be the first to start, and then checks every topic and records the installation.
@@ -31,6 +34,9 @@ _TOPICS_OF: dict[Role, dict[str, tuple[str, ...]]] = {
         "Write": ("deliveries", "installation"),
         **_CHECKS,
     },
+    Role.BACKUP: {"Read": Topics._fields, **_CHECKS},
+    # Committing a group's offsets takes Read. The records keep their times, so deliveries must not stamp them.
+    Role.RESTORE: {"Read": Topics._fields, "Write": Topics._fields, "AlterConfigs": ("deliveries",), **_CHECKS},
 }
 
 
@@ -52,8 +58,17 @@ def grants(role: Role, prefix: str, subscriber_group: str) -> list[Grant]:
         Role.WORKER: [Grant("Read", "group", prefix)],
         Role.SUBSCRIBER: [Grant("Read", "group", subscriber_group)],
         Role.OPERATOR: [Grant("Describe", "group", prefix)],  # a replay waits for the workers' commits
+        Role.BACKUP: [Grant("Describe", "group", name) for name in (prefix, subscriber_group)],
+        Role.RESTORE: [Grant("Read", "group", name) for name in (prefix, subscriber_group)],
     }
     return [*topic_grants(role, Topics.under(prefix)), *on_groups.get(role, ())]
+
+
+def require(role: Role, topics: Topics, existing: Mapping[str, Existing]) -> None:
+    """Raises NeedsOperatorError if this user lacks one of the role's ACLs on a topic that exists."""
+    for operation, _, name in topic_grants(role, topics):
+        if name in existing and operation in existing[name].denied:
+            raise NeedsOperatorError(refusal(operation, name))
 
 
 def refusal(operation: str, topic: str) -> str:

@@ -1,5 +1,6 @@
 """Creating and checking the topics, and the installation record: their format, id and partition count."""
 
+import asyncio
 import uuid
 from collections.abc import AsyncIterator, Collection
 from contextlib import aclosing, asynccontextmanager
@@ -14,13 +15,17 @@ from fiscalstream import limits
 from fiscalstream.errors import NeedsOperatorError, TryAgainError
 from fiscalstream.kafka import acls
 from fiscalstream.kafka.connection import KAFKA_TROUBLE, Admin, client_options, probe, reading
+from fiscalstream.kafka.installation_records import later_records
 from fiscalstream.kafka.sender import Sender
 from fiscalstream.kafka.topics import Existing, Topics, without_refused
+from fiscalstream.kafka.version_steps import VersionStep, steps_in
 from fiscalstream.logs import describe, log
 from fiscalstream.retries import retry
 from fiscalstream.settings import PREFIX, Settings
 
 FORMAT = 1
+# Of an installation that `restore` made. An earlier release, which would ignore the version step, refuses it.
+RESTORED_FORMAT = 2
 _TIMEOUT_SECONDS = 10
 _NEW_TOPICS_SECONDS = 30
 _REFUSED_SETTINGS = (errors.PolicyViolationError.errno, errors.InvalidConfigurationError.errno)
@@ -37,6 +42,18 @@ class Installation(NamedTuple):
     id: str
     partitions: int
     topics: Topics
+    steps: tuple[VersionStep, ...] = ()  # one for each restore
+
+    @property
+    def history_id(self) -> str:
+        """Unlike `id`, it changes with each restore, after which the same offsets may hold other records."""
+        return f"{self.id} {self.steps[-1].restore}" if self.steps else self.id
+
+
+class UnfinishedRestoreError(NeedsOperatorError):
+    def __init__(self, message: str, first_record: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.first_record = first_record
 
 
 async def prepare(settings: Settings, needed: Collection[str] | None = None) -> Installation:
@@ -49,12 +66,10 @@ async def prepare(settings: Settings, needed: Collection[str] | None = None) -> 
     topics, role = Topics.under(settings.topic_prefix), acls.Role.INGRESS if needed else acls.Role.WORKER
     async with administering(settings) as admin:
         existing = await describe_existing(admin, topics)
-        for operation, _, name in acls.topic_grants(role, topics):
-            if name in existing and operation in existing[name].denied:
-                raise NeedsOperatorError(acls.refusal(operation, name))
+        acls.require(role, topics, existing)
         installation = await find(settings, existing)
         if installation is None:
-            await _create_missing(admin, settings, existing)
+            await create_missing(admin, settings, existing, partitions_to_be(settings, existing))
             installation, existing = await _when_ready(admin, settings)
         _check(topics, needed or topics, existing, installation.partitions)
         return installation
@@ -155,13 +170,21 @@ async def _read(reader: Any, topics: Topics) -> Installation:
     records = await reader.getmany(timeout_ms=_TIMEOUT_SECONDS * 1000, max_records=1)
     if not records:
         raise TryAgainError(f"{topics.installation} cannot be read yet")
+    async with asyncio.timeout(_TIMEOUT_SECONDS):
+        later = await later_records(reader, topics.installation)
     try:
-        facts = orjson.loads(records[first][0].value)
-        if facts["format"] != FORMAT:
+        facts, steps = orjson.loads(records[first][0].value), steps_in(later)
+        if facts["format"] not in (FORMAT, RESTORED_FORMAT):
             raise NeedsOperatorError(
-                f"{topics.installation} has format {facts['format']} and this release knows {FORMAT}: upgrade"
+                f"{topics.installation} has format {facts['format']} and this release knows {RESTORED_FORMAT}: upgrade"
             )
-        return Installation(facts["installation"], facts["partitions"], topics)
+        if facts["format"] == RESTORED_FORMAT and facts["restore"] not in [step.restore for step in steps]:
+            raise UnfinishedRestoreError(
+                f"the restore of {topics.installation} and its topics has not finished: "
+                "wait for `fiscalstream restore`, or run it again",
+                facts,
+            )
+        return Installation(facts["installation"], facts["partitions"], topics, steps)
     except (ValueError, TypeError, KeyError):
         raise NeedsOperatorError(
             f"{topics.installation} was not written by Fiscalstream: choose another {PREFIX}TOPIC_PREFIX"
@@ -191,10 +214,9 @@ def replicas_to_be(settings: Settings, brokers: int) -> int:
     return settings.replication_factor or min(3, brokers)
 
 
-async def _create_missing(admin: Any, settings: Settings, existing: dict[str, Existing]) -> None:
+async def create_missing(admin: Any, settings: Settings, existing: dict[str, Existing], partitions: int) -> None:
     topics = Topics.under(settings.topic_prefix)
     replicas = replicas_to_be(settings, len((await admin.describe_cluster())["brokers"]))
-    partitions = partitions_to_be(settings, existing)
     missing = {name: topics.config(name, replicas) for name in topics if name not in existing}
     while missing:
         new = [

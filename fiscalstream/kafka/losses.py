@@ -18,9 +18,11 @@ from aiokafka import TopicPartition
 
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka.installation import Installation
+from fiscalstream.kafka.installation_records import later_records
 from fiscalstream.kafka.sender import NO_HEADERS, Sender
 from fiscalstream.kafka.topic_ids import topic_ids
 from fiscalstream.kafka.topics import Existing, Topics
+from fiscalstream.kafka.version_steps import steps_in
 from fiscalstream.settings import Settings
 
 FORMAT = 1
@@ -76,11 +78,12 @@ async def find_losses(reader: Any, installation: Installation, partitions: Mappi
         ids = await topic_ids(reader, partitions)
         places = [TopicPartition(topic, n) for topic in ids for n in partitions[topic]]
         starts = await reader.beginning_offsets(places) if places else {}
-        values = await _after_the_first(reader, TopicPartition(installation.topics.installation, 0))
+        records = await later_records(reader, installation.topics.installation)
+    if steps_in(records) != installation.steps:
+        raise NeedsOperatorError("the installation has been restored since this process started: start it again")
     accepted, replacements = [], []
-    for value in values:
+    for said in records:
         with suppress(ValueError, TypeError, KeyError):  # not an acceptance: a later proposal, or a stranger's record
-            said = orjson.loads(value)
             if said["lost"] and said["format"] > FORMAT:
                 raise NeedsOperatorError(f"{installation.topics.installation} holds a later format: upgrade")
             if said["lost"] == "deliveries":
@@ -111,17 +114,3 @@ async def accept(
     async with aclosing(await Sender.connect(settings, _TIMEOUT_SECONDS)) as sender:
         # Each under a key of its own, since this topic may be compacted.
         await sender.send((topics.installation, 0, uuid.uuid4().hex.encode(), value, NO_HEADERS) for value in values)
-
-
-async def _after_the_first(reader: Any, place: TopicPartition) -> list[bytes]:
-    values: list[bytes] = []
-    end = (await reader.end_offsets([place]))[place]
-    if end > 1:
-        reader.assign([place])
-        try:
-            reader.seek(place, 1)
-            while await reader.position(place) < end:
-                values += [record.value for record in (await reader.getmany(timeout_ms=200)).get(place, ())]
-        finally:
-            reader.unsubscribe()  # or it would go on fetching
-    return values

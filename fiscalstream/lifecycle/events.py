@@ -37,18 +37,23 @@ def changed_fields(last: State | None, state: State) -> list[str]:
     return list(compress(_COMPARED, map(ne, _compared(state), _compared(last or _NOTHING))))
 
 
-def next_version(last: State | None, state: State, cause: Cause, delivery: Delivery, written_at: str) -> bytes | None:
+def next_version(
+    last: State | None, state: State, cause: Cause, delivery: Delivery, written_at: str, floor: int = 0
+) -> bytes | None:
     """The record that takes a document from `last` to `state`, or None if they do not differ.
 
     Fills in the version and the two times of `state`. Raises UnreadableError past the size limit.
+
+    After a restore the version is above `floor`. A document's first such version is published even if nothing
+    differs, since a subscriber may hold a later state than `last`, which only a new version replaces.
     """
     before, changed = last or _NOTHING, changed_fields(last, state)
-    if not changed:
+    if not changed and before["version"] > floor:
         return None
     if last and to_millis(last["updated_at"]) > to_millis(written_at):
         written_at = last["updated_at"]
     status_changed = state["status"] != before["status"]
-    state["version"] = version = before["version"] + 1
+    state["version"] = version = max(before["version"], floor) + 1
     state["updated_at"] = written_at
     state["status_since"] = written_at if status_changed else before["status_since"]
     data = {

@@ -27,6 +27,7 @@ class KeyState:
         self.dead_letters: dict[str, bool] = {}  # by body hash: whether it is still open
         self.unreadable: set[str] = set()  # the open dead letters of other keys that name this subject
         self.last: State | None = None  # as last published, whatever today's rules would make of it
+        self.version_floor = 0  # what the next version must be above, after a restore
         self.size = 0  # in rows, of which a large one counts as several
         self._fault: Exception | None = None
         published = None
@@ -79,7 +80,8 @@ class KeyState:
         if document is None:
             return
         cause = cause or events.Cause(row.event_id, row.event_type, row.delivery.origin)
-        if record := events.next_version(self.last, document, cause, row.delivery, from_millis(row.written_at)):
+        written_at = from_millis(row.written_at)
+        if record := events.next_version(self.last, document, cause, row.delivery, written_at, self.version_floor):
             row.record = record
             row.parsed = self.last = document
 

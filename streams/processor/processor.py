@@ -12,6 +12,7 @@ from fiscalstream.kafka.installation import Installation
 from fiscalstream.kafka.records import Hop, HopKind
 from fiscalstream.kafka.sender import Outgoing
 from fiscalstream.kafka.topics import partition_for
+from fiscalstream.kafka.version_steps import floor_at
 from fiscalstream.logs import RateLimitedLog
 from fiscalstream.tffiscal.routing import key_for
 from fiscalstream.tffiscal.values import UnreadableError, Why
@@ -109,7 +110,7 @@ class Processor:
 
     def _outcome(self, record: InputRecord) -> tuple[Outcome, RowEntries | None]:
         """A row's index entries are worked out here: once it is in the changelog, every restore would meet a fault."""
-        state = self.batch.state(record)
+        state = self._state_to_change(record)
         size = state.size
         try:
             outcome = decide(record, state, read_input(record))
@@ -123,8 +124,13 @@ class Processor:
             _log.warn("A fault in the rules made a dead letter: please report it", error=error)
         if state.size != size:  # it took the row in before that went wrong
             self.batch.discard_state(record)
-        dead = dead_letters.dead_letter(record, self.batch.state(record), why)
+        dead = dead_letters.dead_letter(record, self._state_to_change(record), why)
         return dead, entries_of(dead.row) if isinstance(dead, Write) else None
+
+    def _state_to_change(self, record: InputRecord) -> KeyState:
+        state = self.batch.state(record)
+        state.version_floor = floor_at(self._installation.steps, record.partition, record.offset)
+        return state
 
     def _send(self, record: InputRecord, row: Row) -> None:
         state = self.batch.state(record)

@@ -165,8 +165,9 @@ class PartitionStore:
         """For the row that has just been given the last id. Returns its document's seq, or 0."""
         index, seq = self._index, 0
         if document := row.document():
-            is_first = document["version"] == 1
-            seq = self._new_seq(row) if is_first else index.seq_of(row.subject)
+            seq = index.seq_of(row.subject) if document["version"] > 1 else 0
+            is_first = not seq  # after a restore, a first version is not 1
+            seq = seq or self._new_seq(row)
             index.document(row.subject, seq, self._last_id, entries.document, is_first=is_first)
         if entries.rejection:
             index.rejection(seq or index.seq_of(row.subject), *entries.rejection)

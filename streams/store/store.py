@@ -40,7 +40,9 @@ class Store(dict[int, PartitionStore]):
 
     def __missing__(self, partition: int) -> PartitionStore:
         path = self._home / f"partition-{partition}.sqlite3"
-        db = database.open_for_writing(path, self._installation.id, _CACHE_BYTES // self._installation.partitions)
+        db = database.open_for_writing(
+            path, self._installation.history_id, _CACHE_BYTES // self._installation.partitions
+        )
         self[partition] = opened = PartitionStore(path, partition, db)
         return opened
 
@@ -69,7 +71,7 @@ class Store(dict[int, PartitionStore]):
             return "is damaged"
         paths = list(self._home.glob("*.sqlite3"))
         is_small = sum(path.stat().st_size for path in paths) <= _CHECKED_AT_START
-        faults = (database.fault_of(path, self._installation.id, check_pages=is_small) for path in paths)
+        faults = (database.fault_of(path, self._installation.history_id, check_pages=is_small) for path in paths)
         return next(filter(None, faults), None)
 
     def _set_aside(self, fault: str) -> None:

@@ -153,7 +153,7 @@ async def test_a_later_proposal_does_not_stand_in_for_a_lost_first_record(stack)
 @pytest.mark.parametrize(
     ("record", "words"),
     [
-        (b'{"format": 2}', "has format 2 and this release knows 1: upgrade"),
+        (b'{"format": 3}', "has format 3 and this release knows 2: upgrade"),
         (b"hello", "not written by Fiscalstream"),
         (b"[]", "not written by Fiscalstream"),
     ],

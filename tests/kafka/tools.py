@@ -22,7 +22,7 @@ from fiscalstream_cli.main import app
 from tests.support.stack import SECRET, eventually
 
 # As numbered in Kafka's protocol.
-_OPERATIONS = {"Read": 3, "Write": 4, "Create": 5, "Describe": 8, "DescribeConfigs": 10}
+_OPERATIONS = {"Read": 3, "Write": 4, "Create": 5, "Describe": 8, "DescribeConfigs": 10, "AlterConfigs": 11}
 _RESOURCES = {"topic": 2, "group": 3}
 _ANY, _LITERAL, _ALLOW = 1, 3, 3
 

@@ -1,0 +1,24 @@
+"""Reading the installation topic: what is permanent at offset 0, and then accepted losses and version steps."""
+
+from contextlib import suppress
+from typing import Any
+
+import orjson
+from aiokafka import TopicPartition
+
+
+async def later_records(reader: Any, topic: str) -> list[dict[str, Any]]:
+    """The JSON objects after offset 0. Anything else is a stranger's. `reader` is a consumer in no group."""
+    place, records = TopicPartition(topic, 0), []
+    end = (await reader.end_offsets([place]))[place]
+    if end > 1:
+        reader.assign([place])
+        try:
+            reader.seek(place, 1)
+            while await reader.position(place) < end:
+                for record in (await reader.getmany(timeout_ms=200)).get(place, ()):
+                    with suppress(ValueError):
+                        records.append(orjson.loads(record.value))
+        finally:
+            reader.unsubscribe()  # or it would go on fetching
+    return [record for record in records if isinstance(record, dict)]
