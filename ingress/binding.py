@@ -27,6 +27,7 @@ class Remembered(BaseModel, frozen=True):
 class Binding:
     """A new directory belongs to the prefix of its first start, and then to the installation that it finds there.
 
+    An installation keeps its id when it is restored, also under another prefix, and the directory follows it there.
     A directory of release 0.1.0 remembers nothing. It joins the first installation that it finds, and creates none.
     """
 
@@ -43,10 +44,13 @@ class Binding:
     async def connect(self, settings: Settings, *, may_create: bool) -> Publisher:
         """Like `Publisher.connect`, but raises NeedsOperatorError, having created nothing, for another installation."""
         remembered, prefix = self.read(), settings.topic_prefix
-        if remembered and remembered.topic_prefix != prefix:
-            raise self._refusal(f"{self._directory} belongs to {remembered}, not to {prefix}")
         expected = remembered.installation if remembered else None
-        if expected or not (remembered and may_create):
+        has_moved = remembered is not None and remembered.topic_prefix != prefix
+        if has_moved:
+            found = await existing_installation(settings) if expected else None
+            if found is None or found.id != expected:
+                raise self._refusal(f"{self._directory} belongs to {remembered}, not to {prefix}")
+        elif expected or not (remembered and may_create):
             found = await existing_installation(settings)
             kafka = f"Kafka at {settings.kafka_bootstrap}"
             if found is None:
@@ -55,7 +59,7 @@ class Binding:
             if expected not in (None, found.id):
                 raise self._refusal(f"{self._directory} belongs to {remembered}, and {kafka} has {found.id} there")
         publisher = await Publisher.connect(settings)
-        if not expected:
+        if has_moved or not expected:
             self._unsaved = Remembered(topic_prefix=prefix, installation=publisher.installation.id)
         return publisher
 

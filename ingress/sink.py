@@ -70,6 +70,7 @@ class Sink:
         try:
             while not self._failed.is_set():
                 if not await self._drain_some(publisher):
+                    await publisher.check_topic()
                     with suppress(TimeoutError):
                         await asyncio.wait_for(self._failed.wait(), 1)
         finally:

@@ -1,6 +1,8 @@
 """Writing deliveries to the deliveries topic, each under its key."""
 
+import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Self
 
 from fiscalstream.delivery import Delivery
@@ -8,6 +10,7 @@ from fiscalstream.errors import TryAgainError
 from fiscalstream.kafka import records
 from fiscalstream.kafka.connection import KAFKA_TROUBLE
 from fiscalstream.kafka.installation import Installation, administering, describe_existing, find, prepare
+from fiscalstream.kafka.metadata import describe_topic
 from fiscalstream.kafka.sender import Outgoing, Sender
 from fiscalstream.kafka.topics import Topics
 from fiscalstream.logs import describe
@@ -15,6 +18,7 @@ from fiscalstream.settings import Settings
 from fiscalstream.tffiscal.routing import key_for
 
 _DEADLINE_SECONDS = 20
+_CHECK_SECONDS = 1
 
 
 async def existing_installation(settings: Settings) -> Installation | None:
@@ -29,6 +33,7 @@ class Publisher:
     def __init__(self, installation: Installation, sender: Sender) -> None:
         self.installation = installation
         self._sender = sender
+        self._topic_id: str | None = None
 
     @classmethod
     async def connect(cls, settings: Settings) -> Self:
@@ -50,6 +55,19 @@ class Publisher:
         except KAFKA_TROUBLE as error:
             topic = self.installation.topics.deliveries
             raise TryAgainError(f"Kafka did not confirm a write to {topic}: {describe(error)}") from None
+
+    async def check_topic(self) -> None:
+        """Raises TryAgainError if deliveries is not the topic that the first call found. A silent Kafka passes.
+
+        A write names its topic by name alone, so it would land in the middle of a restore.
+        """
+        topic = self.installation.topics.deliveries
+        with suppress(*KAFKA_TROUBLE):
+            async with asyncio.timeout(_CHECK_SECONDS):
+                found = await describe_topic(self._sender.client, topic)
+            if found is None or self._topic_id not in (None, found.id):
+                raise TryAgainError(f"the topic {topic} was deleted")
+            self._topic_id = found.id
 
     async def aclose(self) -> None:
         await self._sender.aclose()

@@ -36,6 +36,10 @@ class Sender:
         self._missing: set[str] = set()  # topics that we asked about, and the last metadata did not list
         producer.client.cluster.add_listener(self._on_metadata)
 
+    @property
+    def client(self) -> Any:
+        return self._producer.client
+
     @classmethod
     async def connect(cls, settings: Settings, deadline: float) -> Self:
         """`deadline` is the seconds for which one round of batches is retried."""
