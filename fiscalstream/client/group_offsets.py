@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from aiokafka import errors
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 
-_RETENTION_MS = 100 * 365 * 24 * 3600 * 1000  # in place of the broker's offsets.retention.minutes
+RETENTION_MS = 100 * 365 * 24 * 3600 * 1000  # in place of the broker's offsets.retention.minutes
 _NO_OFFSET = -1
 _TOPIC_ID, _HAS_READ = "topic-id=", "has-read="
 _log = logging.getLogger("fiscalstream")
@@ -76,7 +76,7 @@ class GroupOffsets:
     async def _commit(self, topic: str, entries: list[tuple[int, int, str]]) -> None:
         member = self._coordinator
         request = OffsetCommitRequest(
-            member.group_id, member.generation, member.member_id, _RETENTION_MS, [(topic, entries)]
+            member.group_id, member.generation, member.member_id, RETENTION_MS, [(topic, entries)]
         )
         answer = await member._send_req(request)
         _raise_first([code for _, partitions in answer.topics for _, code in partitions])

@@ -49,7 +49,7 @@ def doctor(
 def topics(
     principal: Annotated[
         list[str] | None,
-        typer.Option(metavar="ROLE=User:NAME", help="Who is ingress, worker, subscriber or operator. May be repeated."),
+        typer.Option(metavar="ROLE=User:NAME", help="Who has a role, such as worker or backup. May be repeated."),
     ] = None,
     group: Annotated[str, typer.Option(help="The subscriber's consumer group.")] = "erp",
     check: Annotated[bool, typer.Option(help="Ask Kafka about the topics that exist.")] = True,

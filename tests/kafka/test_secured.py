@@ -13,11 +13,14 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 import fiscalstream
 from fiscalstream import simulator
+from fiscalstream.backup import groups
+from fiscalstream.backup.manifest import Commit
 from fiscalstream.errors import FiscalstreamError, NeedsOperatorError, TryAgainError
 from fiscalstream.kafka.connection import Consumer, Producer, client_options, probe
-from fiscalstream.kafka.installation import prepare
+from fiscalstream.kafka.installation import administering, prepare
 from fiscalstream.kafka.publisher import Publisher
 from ingress.service import open_spool
+from tests.backup.helpers import Site
 from tests.client.test_subscribe import record, take, write
 from tests.kafka.identity import CLIENT_SECRET, use_dummy_aws_keys
 from tests.kafka.secured import PASSWORD, SESSION_SECONDS, USERS, SecuredBroker
@@ -327,6 +330,29 @@ async def test_an_msk_token_reaches_the_broker_and_its_refusal_is_named(broker, 
     }
     with pytest.raises(NeedsOperatorError, match=r"refused the token.*kafka-cluster:Connect"):
         await probe(settings_of(msk | at(broker, "OAUTH") | {"KAFKA_CA_FILE": broker.ca_file}))
+
+
+async def test_backup_and_restore_run_on_exactly_the_printed_topics_and_acls(broker, stack):
+    source, target = (Site(stack.root, broker.bootstrap, PARTITIONS=2) for _ in range(2))
+    async with source, target:
+        for site in (source, target):
+            await provision(site)
+        await source.write(3)
+        url = source.repository.url
+        refused = await cli(source.variables | broker.sasl("operator"), "backup", url)
+        assert "does not allow this user Read" in refused.err
+        async with administering(source.settings) as admin:
+            for group in (source.settings.topic_prefix, group_of(source)):
+                commit = Commit(topic="deliveries", partition=0, offset=1, metadata="")
+                await groups.commit(admin, group, source.topics, [commit])
+        assert (await cli(source.variables | broker.sasl("backup"), "backup", url)).status == 0
+        restored = await cli(target.variables | broker.sasl("restore"), "restore", url, "--json")
+        assert restored.status == 0, restored
+        async with administering(target.settings) as admin:
+            for group in (target.settings.topic_prefix, group_of(source)):
+                assert await groups.commits_of(admin, group, target.topics) == [commit]
+        assert await target.contents() == await source.contents()
+        assert (await cli(source.variables | broker.sasl("operator"), "step-versions")).status == 0
 
 
 @pytest.mark.parametrize("listener", ["SASLTLS", "SASLCLEAR"])

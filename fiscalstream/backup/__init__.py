@@ -1,0 +1,1 @@
+"""Copying an installation from Kafka to storage, and back. docs/backup.md describes the format."""

@@ -1,0 +1,65 @@
+"""Turning a backup's batches into those that a restore sends, with every record at its old offset and time."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from fiscalstream.kafka import batches
+from fiscalstream.kafka.sender import NO_HEADERS
+from fiscalstream.settings import Compression
+
+# A request carries one batch for a partition, and live traffic leaves batches of one record. So small ones are
+# merged. From this many records on, a request of its own costs less than decoding them.
+_WORTH_A_REQUEST = 32
+_LARGEST_BYTES = 900_000  # the target may allow less than the source did
+
+
+class Rebatcher:
+    """For one partition. It gives batches with no gap between them, from the offset `position` on."""
+
+    def __init__(self, position: int, compression: Compression) -> None:
+        self._position, self._compression = position, compression
+        self._open = batches.new_batch(compression)
+
+    def add(self, segment: bytes) -> Iterator[bytes]:
+        for batch in batches.split(segment):
+            if batch.end <= self._position:
+                continue
+            if self._goes_unchanged(batch):
+                yield from self._close()
+                yield batch.content
+                self._position = batch.end
+                continue
+            for record in batch.records():
+                if record.offset > self._position:
+                    yield from self._fill(record.offset, record.timestamp)
+                if record.offset == self._position:
+                    yield from self._append(record.timestamp, record.key, record.value, record.headers)
+
+    def finish(self, end: int) -> Iterator[bytes]:
+        yield from self._fill(end, int(time.time() * 1000))
+        yield from self._close()
+
+    def _goes_unchanged(self, batch: batches.Batch) -> bool:
+        """A broker takes no batch that says LogAppendTime, so that time has to be written into each record."""
+        return (
+            batch.size >= _WORTH_A_REQUEST
+            and len(batch.content) <= _LARGEST_BYTES
+            and (batch.first, batch.end) == (self._position, self._position + batch.size)
+            and not (batch.has_append_time or batch.is_transactional)
+        )
+
+    def _fill(self, end: int, timestamp: int) -> Iterator[bytes]:
+        """Kafka cannot skip an offset. Every reader passes over a record with no value."""
+        while self._position < end:
+            yield from self._append(timestamp, b"", None, NO_HEADERS)
+
+    def _append(self, timestamp: int, key: bytes | None, value: bytes | None, headers: Any) -> Iterator[bytes]:
+        while not self._open.append(timestamp=timestamp, key=key, value=value, headers=headers):
+            yield from self._close()
+        self._position += 1
+
+    def _close(self) -> Iterator[bytes]:
+        if self._open.record_count():
+            full, self._open = self._open, batches.new_batch(self._compression)
+            yield full._build()
