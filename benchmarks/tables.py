@@ -146,6 +146,15 @@ def _sizing(results: Results) -> str:
     return _table(head, ([label, *map(cell, sizes)] for label, cell in rows.items()))
 
 
+def _backup(results: Results) -> str:
+    rows = {"Backup": "backup", "Restore": "restore"}
+    rows |= {f"{label}, one record to a batch": f"{of}_light" for label, of in rows.items()}
+    columns = {"CPU µs per delivery": "cpu_us", "Peak MiB": "peak_mib"}
+    table = _grid(results, {label: f"backup.{of}" for label, of in rows.items()}, columns)
+    size, processing = number(results["backup.backup.size"]), number(results["backup.processing.cpu_us"])
+    return f"{table}\n\nProcessing the same {size} deliveries as a backlog took {processing} µs each."
+
+
 # By the name in the page's marker: the parts that it needs, and what draws it.
 SECTIONS: dict[str, tuple[tuple[str, ...], Callable[[Results], str]]] = {
     "chart": (("workers",), lambda _: "![CPU per delivery of each contender](images/performance.svg)"),
@@ -156,6 +165,7 @@ SECTIONS: dict[str, tuple[tuple[str, ...], Callable[[Results], str]]] = {
     "latency": (("latency",), _latency),
     "queries": (("queries",), _queries),
     "export": (("export",), _export),
+    "backup": (("backup",), _backup),
     "sizing": (("workers", "scale", "latency"), _sizing),
     "hardware": (("workers",), _hardware),
 }
