@@ -152,7 +152,7 @@ def test_the_least_values_need_no_operator_and_a_drain_can_be_asked_for(tmp_path
     assert "http://[$(POD_IP)]:6066" in done.stdout
 
 
-async def test_its_pods_carry_a_day_from_a_removed_ingress_to_any_worker(templates, tmp_path):
+async def test_its_pods_carry_a_day_from_a_removed_ingress_to_any_worker_and_a_backup(templates, tmp_path):
     require("flock")
     volumes = {name: tmp_path / name for name in ("apps", "api", "backups", "data-fs-ingress-1", "data-0", "data-1")}
     for directory in volumes.values():
@@ -188,3 +188,8 @@ async def test_its_pods_carry_a_day_from_a_removed_ingress_to_any_worker(templat
                     return found == day.outcomes
 
                 await eventually(has_the_day)
+
+        backup = running.enter_context(pod("backup").run())
+        await eventually(lambda: backup.poll() is not None)
+        assert backup.returncode == 0
+        assert any((volumes["backups"] / "daily").iterdir())
