@@ -36,9 +36,9 @@ from fiscalstream.kafka.installation import (
     faults_of,
     find,
 )
+from fiscalstream.kafka.metadata import topic_ids
 from fiscalstream.kafka.raw_client import RawClient, retried
 from fiscalstream.kafka.sender import NO_HEADERS, Sender
-from fiscalstream.kafka.topic_ids import topic_ids
 from fiscalstream.kafka.topics import Existing, Topics
 from fiscalstream.kafka.version_steps import VersionStep, next_step
 from fiscalstream.settings import PREFIX, Settings

@@ -14,8 +14,8 @@ from fiscalstream.kafka import acls, batches
 from fiscalstream.kafka.connection import reading
 from fiscalstream.kafka.installation import Installation, administering, describe_existing, find
 from fiscalstream.kafka.losses import Loss
+from fiscalstream.kafka.metadata import topic_ids
 from fiscalstream.kafka.raw_client import Fetched, RawClient
-from fiscalstream.kafka.topic_ids import topic_ids
 from fiscalstream.kafka.topics import Topics
 from fiscalstream.settings import PREFIX, Settings
 

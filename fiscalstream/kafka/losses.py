@@ -19,8 +19,8 @@ from aiokafka import TopicPartition
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka.installation import Installation
 from fiscalstream.kafka.installation_records import later_records
+from fiscalstream.kafka.metadata import topic_ids
 from fiscalstream.kafka.sender import NO_HEADERS, Sender
-from fiscalstream.kafka.topic_ids import topic_ids
 from fiscalstream.kafka.topics import Existing, Topics
 from fiscalstream.kafka.version_steps import steps_in
 from fiscalstream.settings import Settings

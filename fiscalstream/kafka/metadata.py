@@ -1,5 +1,6 @@
 """Asking Kafka for a topic's id, which tells a recreated topic from the one that had its name before."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from aiokafka import errors
@@ -13,11 +14,18 @@ class TopicInfo(NamedTuple):
     partitions: int
 
 
-async def describe_topic(client: Any, topic: str) -> TopicInfo | None:
-    """Asks any broker of an AIOKafkaClient. None if there is no such topic; it creates none."""
+async def topic_ids(consumer: Any, topics: Collection[str], broker: int | None = None) -> dict[str, str]:
+    """The id of each of the topics that exists."""
+    found = [await describe_topic(consumer._client, topic, broker) for topic in topics]
+    return {topic: info.id for topic, info in zip(topics, found, strict=True) if info}
+
+
+async def describe_topic(client: Any, topic: str, broker: int | None = None) -> TopicInfo | None:
+    """Asks a broker of an AIOKafkaClient, by default any. None if there is no such topic; it creates none."""
     try:
         # On a connection of its own: a consumer's usual one is held up by each fetch that waits for records.
-        answer = await client.send(client.get_random_node(), _Metadata(topic), group="metadata")
+        node = client.get_random_node() if broker is None else broker
+        answer = await client.send(node, _Metadata(topic), group="metadata")
     except errors.NodeNotReadyError:
         client.force_metadata_update()  # that broker may have left the cluster
         raise

@@ -11,7 +11,7 @@ from fiscalstream.errors import NeedsOperatorError, TryAgainError
 from fiscalstream.kafka.connection import KAFKA_TROUBLE, reading
 from fiscalstream.kafka.installation import Installation, administering, describe_existing, faults_of, find
 from fiscalstream.kafka.losses import Losses, find_losses, partitions_in_use
-from fiscalstream.kafka.topic_ids import topic_ids
+from fiscalstream.kafka.metadata import topic_ids
 from fiscalstream.logs import RateLimitedLog, log
 from fiscalstream.settings import Settings
 from streams.processor import checkpoint

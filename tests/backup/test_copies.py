@@ -16,9 +16,9 @@ from fiscalstream.errors import FiscalstreamError, NeedsOperatorError
 from fiscalstream.kafka import losses
 from fiscalstream.kafka.connection import reading
 from fiscalstream.kafka.installation import administering, describe_existing, prepare
+from fiscalstream.kafka.metadata import topic_ids
 from fiscalstream.kafka.raw_client import Fetched, RawClient
 from fiscalstream.kafka.sender import Sender
-from fiscalstream.kafka.topic_ids import topic_ids
 from fiscalstream_cli.operating.inspection import inspect_topics
 from tests.backup.helpers import InterruptionError, interrupt
 from tests.support import brokers

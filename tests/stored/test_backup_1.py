@@ -8,8 +8,8 @@ from pathlib import Path
 from fiscalstream.backup import groups
 from fiscalstream.kafka.connection import reading
 from fiscalstream.kafka.installation import administering, create_missing, prepare
+from fiscalstream.kafka.metadata import topic_ids
 from fiscalstream.kafka.sender import Sender
-from fiscalstream.kafka.topic_ids import topic_ids
 from tests.backup.helpers import Site
 
 SAMPLE = Path(__file__).with_name("backup-1")
