@@ -19,10 +19,17 @@ from benchmarks import report, results, rig
 from benchmarks.checks import WrongOutputError
 from benchmarks.contenders import ROOT
 from benchmarks.meters import Figures
-from benchmarks.parts import backup, ingress, latency, queries, scale, workers
+from benchmarks.parts import backup, failover, ingress, latency, queries, scale, workers
 from fiscalstream.settings import PREFIX
 
-_ALONE = {"workers": workers, "scale": scale, "ingress": ingress, "latency": latency, "backup": backup}
+_ALONE = {
+    "workers": workers,
+    "scale": scale,
+    "ingress": ingress,
+    "latency": latency,
+    "backup": backup,
+    "failover": failover,
+}
 _PARTS = (*_ALONE, "queries", "export")
 
 

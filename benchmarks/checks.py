@@ -46,6 +46,15 @@ async def last_documents(status: Records) -> dict[bytes, bytes]:
     return {key: document for key, document in last.items() if document}
 
 
+async def without_repeats(status: Records) -> Records:
+    """Drops a record only if it repeats an earlier one byte for byte."""
+    seen = set()
+    async for record in status:
+        if record not in seen:
+            seen.add(record)
+            yield record
+
+
 class SmallJob:
     """What the small job must emit: for each key, each event once, numbered in the order of arrival."""
 
@@ -56,6 +65,9 @@ class SmallJob:
     def given(self, key: bytes, event_id: str, body: bytes) -> None:
         self.records += event_id not in self._events[key]
         self._events[key].setdefault(event_id, body)
+
+    def event_ids(self, key: bytes) -> list[str]:
+        return list(self._events[key])
 
     async def check(self, status: Records) -> None:
         found: defaultdict[bytes, list[Any]] = defaultdict(list)

@@ -34,13 +34,14 @@ def _python(peer: str, script: str, *arguments: str) -> list[str]:
     return [python, str(PEERS / script), *arguments]
 
 
-def _kafka_streams() -> list[str]:
+def kafka_streams(main_class: str = "StreamsSmall") -> list[str]:
     jars = class_path(f"org.apache.kafka:kafka-streams:{KAFKA_VERSION}+org.slf4j:slf4j-simple:1.7.36")
     classes = _INSTALLED / "kafka-streams"
     compiler = [java(), "--module", "jdk.compiler/com.sun.tools.javac.Main"]
-    subprocess.run([*compiler, "-cp", jars, "-d", classes, PEERS / "StreamsSmall.java"], check=True)
+    subprocess.run([*compiler, "-cp", jars, "-d", classes, *PEERS.glob("*.java")], check=True)
     quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
-    return [java(), quiet, "-cp", f"{classes}{os.pathsep}{jars}", "StreamsSmall"]
+    no_delay = "-Dsun.net.httpserver.nodelay=true"  # or each answer over HTTP waits 40 ms for an ACK
+    return [java(), quiet, no_delay, "-cp", f"{classes}{os.pathsep}{jars}", main_class]
 
 
 OURS = Contender("ours", "Fiscalstream", True, None)
@@ -48,7 +49,7 @@ CONTENDERS = (
     OURS,
     Contender("quix_whole", "Quix Streams with our library", True, lambda: _python("quix", "quix_whole.py")),
     Contender("quix", "Quix Streams", False, lambda: _python("quix", "quix_small.py")),
-    Contender("kafka_streams", "Kafka Streams", False, _kafka_streams, warm_up=5),
+    Contender("kafka_streams", "Kafka Streams", False, kafka_streams, warm_up=5),
     Contender(
         "faust",
         "Textbook Faust",

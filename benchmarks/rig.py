@@ -158,7 +158,17 @@ class Rig(Stack):
 
     @asynccontextmanager
     async def subscribed(self, worker: Service) -> AsyncIterator[list[tuple[float, bytes]]]:
-        """Collects new status records, each with the time at which it was read. Leaving waits for the last."""
+        """Like `following`, but leaving waits for the last record."""
+        before = await self.count(self.topics.status)
+        async with self.following() as read:
+            yield read
+            await self.worked_off(worker)
+            due = await self.count(self.topics.status) - before
+            await eventually(lambda: len(read) == due)
+
+    @asynccontextmanager
+    async def following(self) -> AsyncIterator[list[tuple[float, bytes]]]:
+        """Collects new status records, each with the time at which it was read."""
         read: list[tuple[float, bytes]] = []
         partitions = self._partitions(self.topics.status)
         starts = await self._offsets.end_offsets(partitions)
@@ -175,9 +185,6 @@ class Rig(Stack):
             collecting = asyncio.create_task(collect(consumer))
             try:
                 yield read
-                await self.worked_off(worker)
-                due = await self.count(self.topics.status) - sum(starts.values())
-                await eventually(lambda: len(read) == due)
             finally:
                 collecting.cancel()
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 from benchmarks import sizing
 from benchmarks.contenders import CONTENDERS
+from benchmarks.parts.failover import EVENTS, GROUPS
 from benchmarks.parts.latency import RATES
 from benchmarks.ratios import QUERIES, RATIOS
 from benchmarks.results import Results
@@ -131,6 +132,30 @@ def _export(results: Results) -> str:
     return _upright(results, {"One export": "export.month"}, rows)
 
 
+def _failover(results: Results) -> str:
+    def cell(group: str, event: str, name: str) -> str:
+        of = f"failover.{group}.{event}"
+        if name != "balance_s":
+            return f"{results[f'{of}.{name}']:.1f}"
+        return (
+            "" if event == "none" else f"{'' if results[f'{of}.is_balanced'] else 'over '}{results[f'{of}.{name}']:.0f}"
+        )
+
+    labels = {contender.name: contender.label for contender in CONTENDERS}
+    columns = {"Changes stall, s": "changes_s", "Look-ups stall, s": "look_ups_s", "Balanced after, s": "balance_s"}
+    rows = (
+        [f"{label}: {labels[group]}", *(cell(group, event, name) for name in columns.values())]
+        for event, (label, _) in EVENTS.items()
+        for group in GROUPS
+    )
+    loads = {group: [results[f"failover.{group}.{event}.load_average"] for event in EVENTS] for group in GROUPS}
+    ranges = " and ".join(f"{min(some):.1f} to {max(some):.1f} for {labels[group]}" for group, some in loads.items())
+    return (
+        f"{_table(['', *columns], rows)}\n\n"
+        f"One run, with {number(results['failover.ours.documents'])} documents. The load average was {ranges}."
+    )
+
+
 def _sizing(results: Results) -> str:
     rows: dict[str, Callable[[sizing.Size], str]] = {
         "Deliveries a second at the peak": lambda size: number(size.peak_per_second),
@@ -166,6 +191,7 @@ SECTIONS: dict[str, tuple[tuple[str, ...], Callable[[Results], str]]] = {
     "queries": (("queries",), _queries),
     "export": (("export",), _export),
     "backup": (("backup",), _backup),
+    "failover": (("failover",), _failover),
     "sizing": (("workers", "scale", "latency"), _sizing),
     "hardware": (("workers",), _hardware),
 }

@@ -35,6 +35,17 @@ class Traffic:
         self.deliveries += len(day.webhooks)
         return day
 
+    def new_document(self) -> Webhook:
+        """The only event of a document, so it causes exactly one status record."""
+        n = self._first
+        document = FakeDocument("nfce", "7009", "11222333000181", n, DECEMBER, count(n), count(n), Random(n))
+        self._first += 1
+        self.outcomes[subjects.join(APP, document.kind, document.company_id, document.id)] = Outcome(
+            "authorized", "release"
+        )
+        self.deliveries += 1
+        return document.result("authorized")
+
     def one_document(self, events: int) -> tuple[str, list[Webhook]]:
         """A CT-e that is rejected over and over, each time for another reason."""
         document = FakeDocument("cte", "7009", "11222333000181", self._first, DECEMBER, count(1), count(1), Random(1))

@@ -11,6 +11,7 @@ import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.StreamsConfig;
+import org.apache.kafka.streams.Topology;
 import org.apache.kafka.streams.kstream.Consumed;
 import org.apache.kafka.streams.kstream.Produced;
 import org.apache.kafka.streams.processor.api.FixedKeyProcessor;
@@ -22,7 +23,8 @@ import org.apache.kafka.streams.state.Stores;
 /** The small job in Kafka Streams: a processor with a persistent store, and JSON by Jackson. */
 public final class StreamsSmall {
     private static final ObjectMapper MAPPER = new ObjectMapper();
-    private static final String STORE = "documents";
+    private static final String PREFIX = System.getenv("FISCALSTREAM_TOPIC_PREFIX");
+    static final String STORE = "documents";
 
     static final class KeepLatest implements FixedKeyProcessor<String, JsonNode, JsonNode> {
         private FixedKeyProcessorContext<String, JsonNode> context;
@@ -71,21 +73,28 @@ public final class StreamsSmall {
         }
     }
 
-    public static void main(String[] arguments) {
-        String prefix = System.getenv("FISCALSTREAM_TOPIC_PREFIX");
+    static Properties settings(String stateDirectory) {
         Properties settings = new Properties();
-        settings.put(StreamsConfig.APPLICATION_ID_CONFIG, prefix);
+        settings.put(StreamsConfig.APPLICATION_ID_CONFIG, PREFIX);
         settings.put(StreamsConfig.BOOTSTRAP_SERVERS_CONFIG, System.getenv("FISCALSTREAM_KAFKA_BOOTSTRAP"));
-        settings.put(StreamsConfig.STATE_DIR_CONFIG, prefix);
-        // A run ends at a commit. With the default of 30 s it would be charged for a long idle wait.
-        settings.put(StreamsConfig.COMMIT_INTERVAL_MS_CONFIG, 5000);
+        settings.put(StreamsConfig.STATE_DIR_CONFIG, stateDirectory);
+        return settings;
+    }
 
+    static Topology topology() {
         Serde<JsonNode> json = Serdes.serdeFrom(StreamsSmall::write, StreamsSmall::read);
         StreamsBuilder builder = new StreamsBuilder();
         builder.addStateStore(Stores.keyValueStoreBuilder(Stores.persistentKeyValueStore(STORE), Serdes.String(), json));
-        builder.stream(prefix + ".deliveries", Consumed.with(Serdes.String(), json))
+        builder.stream(PREFIX + ".deliveries", Consumed.with(Serdes.String(), json))
                 .processValues(KeepLatest::new, STORE)
-                .to(prefix + ".status", Produced.with(Serdes.String(), json));
-        new KafkaStreams(builder.build(), settings).start();
+                .to(PREFIX + ".status", Produced.with(Serdes.String(), json));
+        return builder.build();
+    }
+
+    public static void main(String[] arguments) {
+        Properties settings = settings(PREFIX);
+        // A run ends at a commit. With the default of 30 s it would be charged for a long idle wait.
+        settings.put(StreamsConfig.COMMIT_INTERVAL_MS_CONFIG, 5000);
+        new KafkaStreams(topology(), settings).start();
     }
 }
