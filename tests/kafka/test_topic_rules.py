@@ -52,8 +52,9 @@ def test_compaction_passes_only_where_it_drops_nothing_but_repeats():
 
 def test_the_manual_has_the_acls_and_the_settings_of_the_code():
     manual = (Path(__file__).parents[2] / "docs" / "kafka.md").read_text()
+    roles = [role for role in Role if role not in (Role.BACKUP, Role.RESTORE)]  # those two have a page of their own
     for topic in TOPICS:
-        allowed = [[g.operation for g in topic_grants(role, TOPICS) if g.name == topic] for role in Role]
+        allowed = [[g.operation for g in topic_grants(role, TOPICS) if g.name == topic] for role in roles]
         cells = [", ".join(name for name in names if "Describe" not in name) or "none" for names in allowed]
         assert f"| `{topic}` | {' | '.join(cells)} |" in manual
     for name, value in TOPICS.config(TOPICS.deliveries, 3).items():
