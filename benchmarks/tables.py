@@ -162,7 +162,7 @@ def _sizing(results: Results) -> str:
         "Ingresses": lambda size: str(size.ingresses),
         "Workers": lambda size: str(size.workers),
         "Partitions": lambda size: str(size.partitions),
-        "Workers' disk a year, in all": lambda size: _in_units(size.worker_bytes_a_year, _BYTES),
+        "Workers' disk a year, per copy": lambda size: _in_units(size.worker_bytes_a_year, _BYTES),
         "Kafka's disk a year, per replica": lambda size: _in_units(size.kafka_bytes_a_year, _BYTES),
         "Restoring one worker's partitions after a year": lambda size: _in_units(size.restore_seconds_a_year, _TIMES),
     }
