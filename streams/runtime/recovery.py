@@ -44,7 +44,7 @@ class Recovery(recovery.Recovery):
         # Stores from before this process, until their last record has been compared with the changelog's.
         self._unverified = set(self._store)
         self._adopted: Assignment | None = None
-        self._may_rejoin_at = float("inf")
+        self._adopted_at, self._has_asked_to_rebalance = 0.0, False
 
     def lag(self, partition: int) -> int:
         """The rows that its store is known to lack."""
@@ -120,22 +120,21 @@ class Recovery(recovery.Recovery):
         for n in self._store.keys() - held:
             if assignment is self._membership.assignment and not self._membership.is_rebalancing:
                 await self._store.drop(n)
-        self._adopted, self._may_rejoin_at = assignment, time.monotonic() + _REBALANCE_GAP_SECONDS
+        self._adopted, self._adopted_at, self._has_asked_to_rebalance = assignment, time.monotonic(), False
         log.info("Partitions assigned", active=sorted(assignment.actives), standby=sorted(assignment.standbys))
 
     def _note_progress(self, assignment: Assignment) -> None:
+        """Both steps lead to another rebalance: readiness lets the next worker be restarted."""
         membership = self._membership
+        if len(assignment.owners) > 1 and time.monotonic() < self._adopted_at + _REBALANCE_GAP_SECONDS:
+            return
         is_warm = all(self.lag(n) <= self._acceptable_lag // 2 for n in assignment.warming)
-        if assignment.warming and is_warm and time.monotonic() > self._may_rejoin_at:
-            self._may_rejoin_at = float("inf")
+        if assignment.warming and is_warm and not self._has_asked_to_rebalance:
+            self._has_asked_to_rebalance = True
             self.app.consumer.request_rebalance()
         is_current = all(self.lag(n) <= self._acceptable_lag and n not in self._unverified for n in assignment.standbys)
-        if (
-            not membership.has_caught_up
-            and assignment.is_settled
-            and is_current
-            and membership.serves(assignment.actives)
-        ):
+        is_ready = assignment.is_settled and is_current and membership.serves(assignment.actives)
+        if is_ready and not membership.has_caught_up:
             membership.has_caught_up = True
             log.info("Worker ready", partitions=sorted(assignment.actives))
 
