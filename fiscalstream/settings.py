@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -25,6 +25,8 @@ MIB = 1024 * 1024
 DEV_ENV = Path(".fiscalstream/dev.env")
 _LOCATIONS = tuple(PREFIX + name for name in ("KAFKA_", "TOPIC_PREFIX", "API_URL", "INGRESS_URL"))
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:]+\]|[\w.-]+):\d{1,5}")
+_HOST = re.compile(r"(\[[0-9a-f:]+\]|[a-z0-9_.-]+)(:\d{1,5})?")
+_ARCHIVE_URL = re.compile(r"file:///[^?#]*|s3://[\w.-]+(/[^?#]*)?")
 _CALLBACK_TOKEN = re.compile(r"[!-~]{0,256}")  # TF Fiscal's rule
 _ENCRYPTED_OR_LOOPBACK = re.compile(r"https://|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/|$)")
 _SASL_EXTENSION = re.compile(r"[A-Za-z]+=[ -~]+")  # RFC 7628
@@ -40,6 +42,7 @@ _LOGINS = {
 _SASL_PREFIXES = ("kafka_sasl_", "kafka_oauth_", "kafka_aws_")
 
 Compression = Literal["gzip", "none", "zstd"]
+Environment = Literal["production", "test"]
 Url = Annotated[str, Field(pattern=r"^https?://[^\s/@]+(/\S*)?$")]
 
 
@@ -56,6 +59,8 @@ class AppSettings(BaseModel):
     """Also accepted, for rotation."""
     previous_token: SecretStr | None = None
     """Also accepted, for rotation."""
+    environment: Environment = "production"
+    """`production`, or `test` for an app whose test notes (`tpAmb` 2) are to count as real ones. Needs no secret."""
 
     @field_validator("token", "previous_token")
     @classmethod
@@ -137,11 +142,28 @@ class Settings(BaseSettings):
     """The most that an ingress holds in quarantine, apart from the spool."""
     offline_overdue_hours: float = Field(24, gt=0, le=24 * 366)
     """Hours after its issue at which an offline NFC-e needs attention."""
+    archive_url: str | None = None
+    """Where the XML and PDF files are kept: `file:///an/absolute/path` or `s3://bucket/path`."""
+    archive_hosts: str = "api.v2.tffiscal.com"
+    """The hosts whose links the archiver follows: `host[:port][,host[:port]]`. With no port, only by https."""
     secrets_dir: Path = Path("/run/secrets")
     """A directory of files, each named like a setting and holding its value."""
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
     """`DEBUG`, `INFO`, `WARNING` or `ERROR`."""
     apps: dict[str, AppSettings] = Field(default_factory=dict)
+    """Those that have a secret here."""
+    test_apps: frozenset[str] = frozenset()
+    """Those whose environment is `test`, with a secret or without."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _environment_needs_no_secret(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Only the ingress is given secrets, and others need an app's environment."""
+        apps = {name: dict(app) for name, app in values.get("apps", {}).items()}
+        tests = {name for name, app in apps.items() if app.get("environment") == "test"}
+        alone = [{"environment": environment} for environment in get_args(Environment)]
+        with_secret = {name: app for name, app in apps.items() if app not in alone}
+        return values | {"apps": with_secret, "test_apps": tests.union(values.get("test_apps", ()))}
 
     @field_validator("kafka_security_protocol", "kafka_sasl_mechanism", "log_level", mode="before")
     @classmethod
@@ -160,6 +182,21 @@ class Settings(BaseSettings):
         if not all(map(_ADDRESS.fullmatch, addresses)):
             raise ValueError("write it as host:port[,host:port], with no scheme")
         return ",".join(addresses)
+
+    @field_validator("archive_url")
+    @classmethod
+    def _a_directory_or_a_bucket(cls, value: str | None) -> str | None:
+        if value is not None and not _ARCHIVE_URL.fullmatch(value):
+            raise ValueError("write file:///an/absolute/path or s3://bucket/path")
+        return value
+
+    @field_validator("archive_hosts")
+    @classmethod
+    def _hosts(cls, value: str) -> str:
+        hosts = [host.strip().lower() for host in value.split(",")]
+        if not all(map(_HOST.fullmatch, hosts)):
+            raise ValueError("write it as host[:port][,host[:port]], with no scheme and no wildcard")
+        return ",".join(hosts)
 
     @field_validator("kafka_oauth_extensions")
     @classmethod
@@ -220,7 +257,8 @@ class Settings(BaseSettings):
         return self.api_token.get_secret_value()
 
 
-_NAMES = [PREFIX + name.upper() for name in Settings.model_fields if name != "apps"]
+BY_APP = ("apps", "test_apps")  # the fields that come from the APPS__<APP>__* variables
+_NAMES = [PREFIX + name.upper() for name in Settings.model_fields if name not in BY_APP]
 _NAMES += [f"{PREFIX}APPS__<APP>__{name.upper()}" for name in AppSettings.model_fields]
 
 
@@ -233,7 +271,7 @@ def load_settings(*, follow_dev: bool = True, **overrides: Any) -> Settings:
     try:
         return Settings(**(_with_dev(overrides) if follow_dev else overrides))
     except ValidationError as invalid:
-        error = invalid.errors(include_input=False)[0]
+        error = min(invalid.errors(include_input=False), key=lambda error: error["type"] == "missing")
         name, message = PREFIX + "__".join(map(str, error["loc"])).upper(), error["msg"]
         message = message.removeprefix("Value error, ")
         if error["type"] == "missing":

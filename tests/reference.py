@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from fiscalstream.lifecycle.codes import CANCEL_REFUSALS, REJECTIONS, Meaning
-from fiscalstream.settings import AppSettings, Settings
+from fiscalstream.settings import BY_APP, AppSettings, Settings
 from fiscalstream.tffiscal.catalogue import EVENT_TYPES, KINDS
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -29,7 +29,7 @@ def settings():
     yield from ("| Name | Default | Meaning |", "|---|---|---|")
     for prefix, model in (("APPS__<APP>__", AppSettings), ("", Settings)):
         for name, field in model.model_fields.items():
-            if name != "apps":
+            if name not in BY_APP:
                 default = "" if field.is_required() or field.default is None else f"`{field.default}`"
                 yield f"| `{prefix}{name.upper()}` | {default} | {field.description} |"
 

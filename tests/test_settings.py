@@ -60,6 +60,10 @@ def test_the_environment_wins_over_dotenv_and_that_over_secret_files(tmp_path, m
             for name in ("TOKEN", "PREVIOUS_TOKEN")
             for token in ("hunter2 x", "hunter2\tx", "hunter2ç", "hunter2\x7f", "hunter2".ljust(257, "x"))
         ],
+        ("APPS__SHOP__ENVIRONMENT=hunter2", "SHOP__ENVIRONMENT is not valid"),
+        ("ARCHIVE_URL=s3://key:hunter2@bucket", "FISCALSTREAM_ARCHIVE_URL is not valid"),
+        ("ARCHIVE_URL=file://hunter2", "file:///an/absolute/path"),
+        ("ARCHIVE_HOSTS=https://hunter2", "no scheme"),
         ("SECRETS_DIR=hunter2", "is not a directory"),
     ],
 )
@@ -92,3 +96,10 @@ def test_the_variables_that_kubernetes_adds_are_no_mistake(monkeypatch):
     for name in ("PORT", "INGRESS_SERVICE_HOST", "WORKER_SERVICE_PORT_HTTP", "INGRESS_PORT_8080_TCP_ADDR"):
         monkeypatch.setenv(f"FISCALSTREAM_{name}", "tcp://x")
     assert load_settings().partitions == 12
+
+
+def test_an_apps_environment_needs_no_secret(monkeypatch):
+    for name, value in {"A__ENVIRONMENT": "test", "B__ENVIRONMENT": "test", "B__SECRET": "s", "C__SECRET": "s"}.items():
+        monkeypatch.setenv(f"FISCALSTREAM_APPS__{name}", value)
+    settings = load_settings()
+    assert (set(settings.apps), settings.test_apps) == ({"b", "c"}, {"a", "b"})
