@@ -5,8 +5,29 @@ await simulator.play(day.webhooks, "http://127.0.0.1:8080/webhooks/shop", secret
 # Each document now ends as day.outcomes says.
 """
 
+from fiscalstream.simulator.file_server import FileServer
+from fiscalstream.simulator.files import event_xml, make_key, note_pdf, note_xml, void_xml
+from fiscalstream.simulator.note_contents import BUYER, total_of
 from fiscalstream.simulator.scenarios import Case, Outcome
 from fiscalstream.simulator.traffic import Day, cases, day, sample, shuffled
 from fiscalstream.simulator.webhook import Webhook, play
 
-__all__ = ["Case", "Day", "Outcome", "Webhook", "cases", "day", "play", "sample", "shuffled"]
+__all__ = [
+    "BUYER",
+    "Case",
+    "Day",
+    "FileServer",
+    "Outcome",
+    "Webhook",
+    "cases",
+    "day",
+    "event_xml",
+    "make_key",
+    "note_pdf",
+    "note_xml",
+    "play",
+    "sample",
+    "shuffled",
+    "total_of",
+    "void_xml",
+]

@@ -9,10 +9,11 @@ from typing import Any
 
 import orjson
 
+from fiscalstream.simulator.files import make_key
+from fiscalstream.simulator.note_contents import contents
 from fiscalstream.simulator.webhook import Webhook
-from fiscalstream.tffiscal.access_key import check_digit
 from fiscalstream.tffiscal.catalogue import EVENT_TYPES, KINDS
-from fiscalstream.times import SAO_PAULO, write_time
+from fiscalstream.times import month_in_sao_paulo, write_time
 
 _ID_PREFIXES = {"nfe": "PED", "nfce": "PDV01", "cte": "FRETE", "dce": "ENVIO", "nfse": "OS"}
 _FILES = "https://files.example/openapi/files"
@@ -34,6 +35,7 @@ class FakeDocument:
     key: str = field(init=False)
     protocol: str = field(init=False)
     substitute: str | None = None  # the access key of the NFS-e that replaces it
+    files: str | None = None  # the URL of a FileServer. Without one, links lead nowhere
 
     def __post_init__(self) -> None:
         self.renumber()
@@ -45,12 +47,8 @@ class FakeDocument:
     def renumber(self, *, offline: bool = False, same_number: bool = False) -> None:
         self.number = self.number if same_number else next(self.numbers)
         self.protocol = self._protocol()
-        yymm, noise = self.issued.astimezone(SAO_PAULO).strftime("%y%m"), self.chance.randrange(10**8)
-        if self.kind == "nfse":
-            self.key = f"355030822{self.tax_id}{self.number:013}{yymm}{noise:010}"
-        else:
-            head = f"35{yymm}{self.tax_id}{KINDS[self.kind].model}001{self.number:09}{9 if offline else 1}{noise:08}"
-            self.key = head + check_digit(head)
+        month, code = month_in_sao_paulo(self.issued), self.chance.randrange(10**8)
+        self.key = make_key(self.kind, self.number, tax_id=self.tax_id, month=month, offline=offline, code=code)
 
     def at(self, seconds: int) -> str:
         return write_time(self.issued + timedelta(seconds=seconds))
@@ -66,8 +64,8 @@ class FakeDocument:
             "Id": self.id,
             "Status": event.vendor_status,
             "MotivoStatus": reason,
-            kind.pdf_field: None if is_rejection else self._link(kind.pdf_field[4:].lower(), self.key),
-            "LinkXml": None if is_rejection else self._link("xml", self.serial),
+            kind.pdf_field: None if is_rejection else self._link("pdf", is_valid),
+            "LinkXml": None if is_rejection else self._link("xml", is_valid),
             "Numero": str(self.number),
             "Serie": "1",
             "ChaveAcesso": self.key,
@@ -82,7 +80,7 @@ class FakeDocument:
             fields |= {"AtualizadoEm": self.at(after)}
             fields |= dict.fromkeys(("Numero", "Serie", "ChaveAcesso") if is_rejection else ())
         elif self.kind != "nfe":
-            fields["DigestValue"] = b64encode(self.key[-20:].encode()).decode() if is_valid and not overwrites else None
+            fields["DigestValue"] = self._digest() if is_valid and not overwrites else None
         empty = "" if self.kind == "nfe" else None
         body = {kind.prefix + name: value or empty for name, value in (fields | more).items()}
         return self.raw(event.name, orjson.dumps({"tipo": kind.tipo, "empresaId": self.company_id} | body))
@@ -106,7 +104,7 @@ class FakeDocument:
             said = (
                 ("Autorizada", "100", "Autorizado") if outcome == "VALIDATED" else ("Denegada", "302", "Uso Denegado")
             )
-            protocol = {"numero": self.protocol, "digestValue": b64encode(self.key[-20:].encode()).decode()}
+            protocol = {"numero": self.protocol, "digestValue": self._digest()}
             sefaz = dict(zip(sefaz, (*said, protocol, self.at(2)), strict=True))
         reasons = {"REJECTED": "use denied by SEFAZ", "VALIDATION_ERROR": "SEFAZ did not answer"}
         why = {"reason": reasons[outcome]} if outcome in reasons else {}
@@ -130,5 +128,16 @@ class FakeDocument:
     def _protocol(self) -> str:
         return f"135{self.chance.randrange(10**12):012}"
 
-    def _link(self, what: str, name: object) -> str:
-        return f"{_FILES}/{what}/{name}?token={urlsafe_b64encode(self.chance.randbytes(48)).decode()}"
+    def _digest(self) -> str:
+        if self.files:
+            return contents(self.key, self.issued).digest()
+        return b64encode(self.key[-20:].encode()).decode()
+
+    def _link(self, what: str, is_authorized: bool) -> str:
+        """The XML of a note that is still offline has no protocol."""
+        token = urlsafe_b64encode(self.chance.randbytes(48)).decode()
+        if self.files:
+            state = f"protocol={self.protocol}" if is_authorized else "offline=1"
+            return f"{self.files}/{what}/{self.key}?token={token}&issued={int(self.issued.timestamp())}&{state}"
+        folder, name = (what, self.serial) if what == "xml" else (KINDS[self.kind].pdf_field[4:].lower(), self.key)
+        return f"{_FILES}/{folder}/{name}?token={token}"

@@ -29,20 +29,35 @@ class Day(NamedTuple):
     notices: set[str]  # their keys
 
 
-def day(documents: int = 200, *, seed: int = 1, app: str = "shop", start: datetime = _START, first: int = 1) -> Day:
+def day(
+    documents: int = 200,
+    *,
+    seed: int = 1,
+    app: str = "shop",
+    start: datetime = _START,
+    first: int = 1,
+    files: str | None = None,
+) -> Day:
     """The same arguments give the same day. From 32 documents on, it holds all 31 event types."""
-    played = list(cases(documents, seed=seed, app=app, start=start, first=first))
+    played = list(cases(documents, seed=seed, app=app, start=start, first=first, files=files))
     webhooks = list(shuffled(played, seed=seed))
     notices = {subjects.join(app, w.event_id) for w in webhooks if EVENT_TYPES[w.event_type].becomes == "notice"}
     return Day(played, webhooks, {case.subject: case.outcome for case in played if case.outcome}, notices)
 
 
 def cases(
-    documents: int, *, seed: int = 1, app: str = "shop", start: datetime = _START, first: int = 1
+    documents: int,
+    *,
+    seed: int = 1,
+    app: str = "shop",
+    start: datetime = _START,
+    first: int = 1,
+    files: str | None = None,
 ) -> Iterator[Case]:
     """One case of every scenario and then a shop's usual mix, issued over ten hours from `start`.
 
     Ids and numbers count from `first`. Two calls share none if their `first` differ by twice `documents`.
+    Links lead to the FileServer whose URL is `files`, or else nowhere.
     """
     chance, ids = Random(seed), count(1950000000000000 + 10 * first)
     numbers: defaultdict[object, Iterator[int]] = defaultdict(lambda: count(first))
@@ -54,7 +69,7 @@ def cases(
         company = _SUPPLIER if scenario.is_key_only else _COMPANIES[chance.random() < 0.2]
         issued = (start.astimezone(UTC) + _SPAN * n / documents).replace(microsecond=0)
         document = substitute or FakeDocument(
-            scenario.kind, *company, first + n, issued, numbers[company, scenario.kind], ids, chance
+            scenario.kind, *company, first + n, issued, numbers[company, scenario.kind], ids, chance, files=files
         )
         substitute = replace(document, serial=document.serial + 1) if scenario is SUBSTITUTED else None
         document.substitute = substitute.key if substitute else None
