@@ -22,10 +22,14 @@ _NFSE_EFFECTS: dict[str, Literal["canceled", "substituted"]] = {
 }
 
 
+Identity = tuple[str | None, str | None, int | None]  # access key, type and sequence
+
+
 def read_events(elements: list[Element]) -> list[Event | Skipped]:
     """An answer is proof even without its request, as when a program appends it to the canceled note."""
     found: list[Event | Skipped] = []
-    requests, answers = {}, {}
+    requests: dict[Identity, Element] = {}
+    answers: dict[Identity, Element] = {}
     for element in elements:
         if (request := element.find("{*}pedRegEvento/{*}infPedReg")) is not None:
             found.append(_read_nfse_event(element, request))
@@ -35,24 +39,28 @@ def read_events(elements: list[Element]) -> list[Event | Skipped]:
             requests[_identity(element)] = element
         elif code in _REGISTERED or _identity(element) not in answers:
             answers[_identity(element)] = element
-    found += [_read_event(requests[identity], answers[identity]) for identity in requests if identity in answers]
-    unanswered = [request for identity, request in requests.items() if identity not in answers]
-    unasked = [answer for identity, answer in answers.items() if identity not in requests]
-    if not unanswered:
-        return found + [_read_event(None, answer) for answer in unasked]
-    # Only the key is sure to be in both, and a refusal may lack even that.
-    by_key = {text(answer, KEY): answer for answer in unasked}
-    for request in unanswered:
-        answer = by_key.get(text(request, KEY), by_key.get(None))
-        if answer is not None and text(answer, "tpEvento") in (None, text(request, "tpEvento")):
-            found.append(_read_event(request, answer))
+    unanswered = 0
+    for identity, request in requests.items():
+        if (answer := _take_answer(answers, identity)) is None:
+            unanswered += 1
         else:
-            found.append(Skipped("protocol_of_another_key" if unasked else "request"))
-    return found
+            found.append(_read_event(request, answer))
+    # A request that is filed with another note's answer proves nothing about either note.
+    keys = {key for key, _, _ in requests}
+    misfiled = {identity for identity in answers if unanswered and identity[0] not in keys}
+    found += [Skipped("protocol_of_another_key" if misfiled else "request")] * unanswered
+    return found + [_read_event(None, answer) for identity, answer in answers.items() if identity not in misfiled]
 
 
-def _identity(element: Element) -> tuple[str | None, str | None, int | None]:
+def _identity(element: Element) -> Identity:
     return text(element, KEY), text(element, "tpEvento"), integer(element, "nSeqEvento")
+
+
+def _take_answer(answers: dict[Identity, Element], identity: Identity) -> Element | None:
+    """An answer need not repeat all of its request's identity."""
+    key, event_type, _ = identity
+    closest_first = (identity, (key, event_type, None), (key, None, None), (None, None, None))
+    return next((answers.pop(one) for one in closest_first if one in answers), None)
 
 
 def _read_event(request: Element | None, answer: Element) -> Event | Skipped:

@@ -22,6 +22,7 @@ _CANONICAL_FORMS = (
 )
 _FOR_REFERENCES = (*_CANONICAL_FORMS, constants.TransformEnveloped, constants.TransformSha1, constants.TransformSha256)
 _FOR_SIGNATURES = (*_CANONICAL_FORMS, constants.TransformRsaSha1, constants.TransformRsaSha256)
+_MOST_TRANSFORMS = 2  # as the layouts say. Each one goes over the whole element
 
 
 def check(signed: Element) -> tuple[Signature, str | None]:
@@ -31,13 +32,19 @@ def check(signed: Element) -> tuple[Signature, str | None]:
     if signature is None:
         return "unsigned", None
     digest = text(signature, "SignedInfo/Reference/DigestValue")
-    # xmlsec opens any other reference as a file or an address.
-    if [reference.get("URI") for reference in signature.iter("{*}Reference")] != [f"#{signed.get('Id')}"]:
+    if not _covers_only(signature, signed.get("Id", "")):
         return "broken", digest
     # Namespaces that are declared around an element count in its digest. Most documents are signed alone and
     # wrapped later, but some are signed inside their wrapper.
     is_intact = any(_verifies(signed, signature, namespaces) for namespaces in ({}, signed.nsmap))
     return "intact" if is_intact else "broken", digest
+
+
+def _covers_only(signature: Element, element_id: str) -> bool:
+    """xmlsec would open any other reference as a file or an address, or evaluate it as XPath."""
+    references = [reference.get("URI") for reference in signature.iter("{*}Reference")]
+    transforms = list(signature.iter("{*}Transform"))
+    return element_id.isalnum() and references == [f"#{element_id}"] and len(transforms) <= _MOST_TRANSFORMS
 
 
 def _verifies(signed: Element, signature: Element, namespaces: dict[str | None, str]) -> bool:

@@ -13,11 +13,11 @@ Range = tuple[str | None, int | None, int | None, int | None, int | None]
 
 
 def read_voids(elements: list[Element]) -> list[VoidedRange | Skipped]:
-    answers = [element for element in elements if text(element, "cStat")]
+    answers = {(_range(element), code): element for element in elements if (code := text(element, "cStat"))}
     requests = {_range(element): element for element in elements if not text(element, "cStat")}
     if not answers:
         return [Skipped("request") for _ in requests]
-    return [_read_void(requests.get(_range(answer)), answer) for answer in answers]
+    return [_read_void(requests.get(numbers), answer) for (numbers, _), answer in answers.items()]
 
 
 def _range(element: Element) -> Range:
