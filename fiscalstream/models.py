@@ -19,8 +19,9 @@ STATUSES = (
     "substituted",
     "unknown",
     "merged",
+    "withdrawn",
 )
-LISTED_STATUSES = tuple(status for status in STATUSES if status != "merged")  # no list shows a merged document
+LISTED_STATUSES = tuple(status for status in STATUSES if status not in ("merged", "withdrawn"))
 CLEARANCES = ("release", "hold")
 FLAGS = (
     "contradiction",
@@ -29,6 +30,7 @@ FLAGS = (
     "possibly_authorized",
     "possibly_canceled",
     "rejected_after_contingency",
+    "test_environment",
     "unreadable_event",
     "verification_rejected",
 )
@@ -38,6 +40,7 @@ ATTENTION_REASONS = (
     "flagged",
     "open_rejection",
     "cancel_pending",
+    "xml_missing",
     "cancel_refused",
 )
 
@@ -45,7 +48,14 @@ Time = Annotated[datetime, PlainSerializer(write_time, when_used="json")]
 Status = Annotated[str, Field(description=f"One of {', '.join(STATUSES)}.")]
 KindName = Annotated[str, Field(description="One of nfe, nfce, cte, dce, nfse.")]
 Flags = Annotated[list[str], Field(description=f"Any of {', '.join(FLAGS)}.")]
-Origin = Annotated[str, Field(description="webhook or import, or rules where an upgrade changed the rules.")]
+Origin = Annotated[
+    str,
+    Field(description="webhook; import; archive, for an XML or PDF file or an undone import; rules, for an upgrade."),
+]
+Amount = Annotated[str | None, Field(examples=["1234.50"])]
+_EXPIRES = "TF Fiscal's link, which expires after seven days by default. /v1/{} serves the archived file."
+PdfUrl = Annotated[str | None, Field(repr=False, description=_EXPIRES.format("pdf"))]
+XmlUrl = Annotated[str | None, Field(repr=False, description=_EXPIRES.format("xml"))]
 Item = TypeVar("Item")
 
 
@@ -56,6 +66,34 @@ class Record(BaseModel):
 class Reason(Record):
     code: str | None
     message: str | None
+
+
+class File(Record):
+    """A file in the archive."""
+
+    kind: str
+    """xml, pdf or event."""
+    sha256: str
+    size: int
+    """In bytes."""
+    signature: str | None = None
+    """intact, broken or unsigned. Null for a PDF."""
+    proves: str | None = None
+    """authorized, denied, canceled, substituted or corrected. Null for a PDF, and for an XML with no protocol."""
+    event_type: str | None = None
+    """Of an event, such as 110111."""
+    sequence: int | None = None
+    """Of an event, among those of its type."""
+
+
+class XmlMissing(Record):
+    """The archiver has tried to download the XML, and the archive holds none."""
+
+    why: str
+    """The latest cause, such as forbidden, host_not_allowed or bad_signature."""
+    since: Time
+    due_at: Time
+    """When it needs attention: at once if a refusal was final, and otherwise after an hour."""
 
 
 class OtherKey(Record):
@@ -73,9 +111,16 @@ class OtherKey(Record):
     canceled_at: Time | None = None
     cancellation_protocol: str | None = None
     substituted_by: str | None = None
-    pdf_url: str | None = Field(None, repr=False)
-    xml_url: str | None = Field(None, repr=False)
+    pdf_url: PdfUrl = None
+    xml_url: XmlUrl = None
     digest: str | None = None
+    total: Amount = None
+    taxes: dict[str, str] | None = None
+    direction: Literal["entry", "exit"] | None = None
+    issuer_name: str | None = None
+    files: list[File] = []
+    xml_missing: XmlMissing | None = None
+    tried_links: list[str] = []
 
 
 class KeyStatus(Record):
@@ -111,7 +156,7 @@ class Document(Record):
     """The state of one fiscal document."""
 
     subject: str
-    """app/kind/company/id, or app/nfe/access key for a key-only document. Segments are percent-encoded."""
+    """app/kind/company/id, or app/kind/access key for a key-only document. Segments are percent-encoded."""
     app: str
     kind: KindName
     company_id: str | None
@@ -147,12 +192,24 @@ class Document(Record):
     """The subject that took over this key-only document."""
     verification: Verification | None
     other_keys: list[OtherKey]
-    pdf_url: str | None = Field(repr=False)
-    xml_url: str | None = Field(repr=False)
+    pdf_url: PdfUrl
+    xml_url: XmlUrl
     qr_code: str | None = Field(repr=False)
     digest: str | None
     dps_id: str | None
     platform_id: str | None
+    total: Amount = None
+    """From the XML, like the next three. They are null until the archive holds it."""
+    taxes: dict[str, str] | None = None
+    """Those of icms, icms_st, ipi, pis, cofins, iss, ibs and cbs that the XML states, as decimal strings."""
+    direction: Literal["entry", "exit"] | None = None
+    """An entry brings goods in, as on a return."""
+    issuer_name: str | None = None
+    files: list[File] = []
+    """What the archive holds of this key: at most one XML and one PDF, and then its events."""
+    xml_missing: XmlMissing | None = None
+    tried_links: list[str] = []
+    """Any of xml, pdf: the links shown that the archiver has finished with, whether or not they gave a file."""
 
 
 class Cause(Record):
@@ -264,9 +321,32 @@ class Book(Record):
     counts: dict[str, int]
     """Access keys that used up a number, by status."""
     gaps: list[tuple[int, int]]
-    """Ranges of this month's numbers that nothing used. Voiding sends no webhook, so each may be voided."""
+    """Ranges of this month's numbers that nothing used. Voiding sends no webhook: import its XML."""
     doubtful: list[tuple[int, int]]
     """Ranges of numbers that were rejected because SEFAZ may hold them already. Look them up; never void them."""
+    voided: list[tuple[int, int]] = []
+    """Ranges of unused numbers that an imported XML shows to be voided."""
+
+
+class ImportBatch(Record):
+    """What `fiscalstream import` brought under one name."""
+
+    app: str
+    batch: str
+    imported_at: Time
+    """Of its latest run."""
+    records: int
+    """That this run brought, less notices and what a webhook had brought under the same event id."""
+    is_undone: bool
+
+
+class KnownKey(Record):
+    """An access key that some document has."""
+
+    access_key: str
+    has_id: bool
+    """Whether one of them has an id, and so is not key-only."""
+    files: list[File]
 
 
 class LastEvent(Record):

@@ -4,6 +4,8 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from fiscalstream.tffiscal.catalogue import KINDS
+
 _is_plain = re.compile(r"[A-Za-z0-9._~-]*").fullmatch
 
 
@@ -17,9 +19,10 @@ class DocumentSubject(NamedTuple):
 
 
 class KeySubject(NamedTuple):
-    """An access key, which gathers the events that name an NF-e by nothing else."""
+    """An access key, which gathers the events and imported files that name a document by nothing else."""
 
     app: str
+    kind: str
     access_key: str
 
 
@@ -31,8 +34,8 @@ def parse(name: str) -> Subject | None:
     match split(name):
         case [app, kind, company_id, document_id]:
             return DocumentSubject(app, kind, company_id, document_id)
-        case [app, "nfe", access_key]:
-            return KeySubject(app, access_key)
+        case [app, kind, access_key] if kind in KINDS:
+            return KeySubject(app, kind, access_key)
     return None
 
 
@@ -53,6 +56,6 @@ def canonical(path: str) -> str:
     return join(*split(path))
 
 
-def of_key(app: str, access_key: str) -> str:
+def of_key(app: str, access_key: str, kind: str = "nfe") -> str:
     """The name of a KeySubject."""
-    return join(app, "nfe", access_key)
+    return join(app, kind, access_key)

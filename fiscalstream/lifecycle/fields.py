@@ -11,9 +11,11 @@ from fiscalstream.times import month_in_sao_paulo
 
 State = dict[str, Any]
 
+# Documents share these empty lists, so replace one and never change it.
+_NO_FILES: State = {"files": [], "tried_links": []}
 # Every field, in the order in which it is published.
-BLANK: State = dict.fromkeys(Document.model_fields)
-BLANK_OTHER_KEY: State = {**dict.fromkeys(OtherKey.model_fields), "flags": []}
+BLANK: State = dict.fromkeys(Document.model_fields) | _NO_FILES
+BLANK_OTHER_KEY: State = {**dict.fromkeys(OtherKey.model_fields), "flags": []} | _NO_FILES
 _RELEASED = {"authorized", "contingency_pending"}
 
 

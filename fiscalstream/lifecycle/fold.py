@@ -163,11 +163,12 @@ class KeyFold:
     """A key-only document: an NF-e known by its access key alone."""
 
     def __init__(self, name: str, subject: KeySubject) -> None:
-        app, key = subject
-        self._blank = dict(BLANK, subject=name, app=app, kind="nfe", access_key=key)
-        self._key = key if access_key.is_well_formed("nfe", key) else None
+        app, kind, key = subject
+        self._blank = dict(BLANK, subject=name, app=app, kind=kind, access_key=key)
+        self._key = key if access_key.is_well_formed(kind, key) else None
         if self._key:
-            _, self._blank["series"], self._blank["number"] = access_key.numbering(key)
+            _, series, self._blank["number"] = access_key.numbering(key)
+            self._blank["series"] = series or None
         self._aggregate = Aggregate()
 
     def add(self, fact: Fact, *, claims: bool = True) -> None:

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from fiscalstream import subjects
 from fiscalstream.delivery import Delivery
+from fiscalstream.lifecycle import reports
 from fiscalstream.tffiscal import values
 from fiscalstream.tffiscal.catalogue import EVENT_TYPES, kind_named
 from fiscalstream.tffiscal.values import Json, RoundedError, UnreadableError, Why, identifier, text
@@ -15,15 +16,18 @@ class Address(NamedTuple):
     """`names` is (kind, company, id) for a result, (access key,) for a keyed event, and empty otherwise."""
 
     key: str
-    becomes: Literal["result", "keyed", "notice"]
+    becomes: Literal["result", "keyed", "notice", "report"]
     names: tuple[str, ...]
     event_id: str
     event_type: str
     body: Json
+    report: reports.Report | None = None
 
 
 def locate(delivery: Delivery, *, exactly: bool = False) -> Address:
     """Raises UnreadableError where the delivery names nothing."""
+    if delivery.origin == reports.ORIGIN:
+        return _locate_report(delivery)
     try:
         return _locate(delivery, (values.parse_exactly if exactly else values.parse)(delivery.body))
     except RoundedError:
@@ -78,6 +82,14 @@ def _locate(delivery: Delivery, body: Json) -> Address:
     if known and known.becomes == "result" and not is_envelope(body):
         raise UnreadableError(Why.UNKNOWN_KIND)
     return Address(subjects.join(app, event_id), "notice", (), event_id, event_type or "unknown", body)
+
+
+def _locate_report(delivery: Delivery) -> Address:
+    if not delivery.app:
+        raise UnreadableError(Why.MISSING_APP)
+    report, event_id = reports.parse(delivery.body), identifier(delivery.event_id) or delivery.body_hash()
+    key = reports.key_of(delivery.app, report)
+    return Address(key, "report", (), event_id, f"fiscalstream.{report.type}", {}, report)
 
 
 def _required(value: object, why: Why) -> str:

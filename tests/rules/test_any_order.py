@@ -9,7 +9,7 @@ from tests.rules.folding import fact_of, folded
 from tests.support.random_facts import random_facts
 
 SEEDS = range(1500)
-OF_FACTS = set(FLAGS) - {"unreadable_event"}
+OF_FACTS = set(FLAGS) - {"unreadable_event", "test_environment"}
 
 
 def test_any_order_and_any_repetition_of_any_facts_give_one_document():
@@ -24,7 +24,7 @@ def test_any_order_and_any_repetition_of_any_facts_give_one_document():
             again = deliveries + chance.choices(deliveries, k=chance.randrange(4))
             chance.shuffle(again)
             assert folded(again) == expected, f"seed {seed}"
-    assert (flags, statuses) == (OF_FACTS, set(STATUSES) - {"merged"}), "the facts are too tame to mean much"
+    assert (flags, statuses) == (OF_FACTS, set(STATUSES) - {"merged", "withdrawn"}), "the facts are too tame to mean much"
 
 
 @pytest.mark.parametrize("kind", ["nfe", "nfce", "nfse"])
