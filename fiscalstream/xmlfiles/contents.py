@@ -67,6 +67,7 @@ class VoidedRange(NamedTuple):
 
     kind: str  # nfe or nfce
     issuer_tax_id: str
+    state: str | None  # such as SP
     series: str
     first: int
     last: int

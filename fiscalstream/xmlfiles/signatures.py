@@ -41,7 +41,7 @@ def check(signed: Element) -> tuple[Signature, str | None]:
 
 
 def _covers_only(signature: Element, element_id: str) -> bool:
-    """xmlsec would open any other reference as a file or an address, or evaluate it as XPath."""
+    """xmlsec checks whatever a reference names, which could be another element or an XPath expression."""
     references = [reference.get("URI") for reference in signature.iter("{*}Reference")]
     transforms = list(signature.iter("{*}Transform"))
     return element_id.isalnum() and references == [f"#{element_id}"] and len(transforms) <= _MOST_TRANSFORMS

@@ -1,5 +1,6 @@
 """Voided ranges. The request and SEFAZ's answer are both named infInut, and the answer repeats the range."""
 
+from fiscalstream.tffiscal import access_key
 from fiscalstream.xmlfiles import signatures
 from fiscalstream.xmlfiles.contents import Skipped, VoidedRange
 from fiscalstream.xmlfiles.parser import Element
@@ -37,6 +38,7 @@ def _read_void(request: Element | None, answer: Element) -> VoidedRange | Skippe
     return VoidedRange(
         kind=_KINDS_BY_MODEL[model],
         issuer_tax_id=issuer,
+        state=access_key.state(digits(answer, "cUF") or ""),
         series=str(series),
         first=first,
         last=last,

@@ -203,7 +203,9 @@ def test_each_event_of_a_batch_gets_its_own_answer():
 def test_a_voided_range_with_its_request_or_without():
     xml = void_xml(5, 9, series=0, at=NOON)
     protocol = re.search(b"<nProt>(.*?)<", xml)[1].decode()
-    voided = VoidedRange("nfce", "11222333000181", "0", 5, 9, 2026, protocol, NOON, is_test=False, signature="intact")
+    voided = VoidedRange(
+        "nfce", "11222333000181", "SP", "0", 5, 9, 2026, protocol, NOON, is_test=False, signature="intact"
+    )
     assert one(xml) == one(xml.replace(b"ProcInut", b"procInut")) == voided
     assert one(part("retInutNFe", xml)) == voided._replace(signature="unsigned")
 

@@ -90,6 +90,11 @@ def test_a_signature_may_not_choose_what_it_covers():
 
 
 def test_a_signature_may_not_ask_for_endless_work():
-    assert signature_of(signed_again(NOTE.replace("</Transforms>", part("Transform", NOTE) + "</Transforms>"))) == [
-        "broken"
-    ]
+    again = f'<Transform Algorithm="{signing.SEFAZ.canonical_form}"></Transform>'
+    assert signature_of(signed_again(NOTE.replace("</Transforms>", again + "</Transforms>"))) == ["broken"]
+
+
+def test_a_good_signature_of_another_element_is_not_the_notes():
+    other = f'<Object {DSIG} Id="other"></Object>'
+    xml = NOTE.replace(f"#NFe{KEY}", "#other").replace("</Signature>", other + "</Signature>")
+    assert signature_of(signed_again(with_digest(xml.replace(part("Transforms", NOTE), ""), other))) == ["broken"]
