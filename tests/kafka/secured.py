@@ -12,7 +12,7 @@ from tests.kafka.identity import AUDIENCE, ISSUER, IdentityProvider
 from tests.support.processes import free_port
 
 PASSWORD = "kafka-password-7f3e"
-USERS = ("ingress", "worker", "subscriber", "operator")
+USERS = ("ingress", "worker", "subscriber", "operator", "backup", "restore")
 SESSION_SECONDS = 4  # on the OAuth listener, after which it closes a connection that has not logged in again
 _PROTOCOLS = {
     "SASLTLS": "SASL_SSL",
@@ -107,6 +107,7 @@ class SecuredBroker:
             "advertised.listeners": config["advertised.listeners"] + advertised,
             "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
             "num.network.threads": 1,
+            "controller.quorum.append.linger.ms": 0,  # or each ACL takes 25 ms
             "auto.create.topics.enable": "true",
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": "User:ANONYMOUS",

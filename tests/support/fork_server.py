@@ -32,12 +32,12 @@ class ForkServer:
                 start_new_session=True,
             )
 
-    def fork(self, arguments, env, cwd, stdout, stderr):
-        """Runs `fiscalstream` with these arguments. Its output goes to two open files."""
+    def fork(self, arguments, env, cwd, stdout, stderr, patch=""):
+        """Runs `patch`, and then `fiscalstream` with these arguments. Its output goes to two open files."""
         ours, theirs = socket.socketpair()
         with theirs:
             socket.send_fds(self._requests, [b"."], [theirs.fileno(), stdout.fileno(), stderr.fileno()])
-        ours.sendall(json.dumps([arguments, env, str(cwd)]).encode() + b"\n")
+        ours.sendall(json.dumps([arguments, env, str(cwd), patch]).encode() + b"\n")
         return Forked(arguments, ours)
 
     def close(self):
@@ -86,7 +86,7 @@ class Forked:
 
 def _serve(requests):
     """Returns only in a command's own process, set up as its request asks."""
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that the system reaps the parents below
+    signal.signal(signal.SIGCHLD, _reap)
     while descriptors := socket.recv_fds(requests, 1, 3)[1]:
         if os.fork() == 0:
             requests.close()
@@ -98,6 +98,13 @@ def _serve(requests):
         for descriptor in descriptors:
             os.close(descriptor)
     sys.exit()
+
+
+def _reap(*_):
+    """Ignoring SIGCHLD would do too, but `time` would then miss the commands' CPU."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def _report_exit(pid, connection):
@@ -119,7 +126,7 @@ def _report_exit(pid, connection):
 
 def _become_command(connection, stdout, stderr):
     with connection.makefile("rb") as request:
-        arguments, env, cwd = json.loads(request.readline())
+        arguments, env, cwd, patch = json.loads(request.readline())
     os.setsid()
     os.chdir(cwd)
     os.environ.clear()
@@ -129,6 +136,7 @@ def _become_command(connection, stdout, stderr):
         os.dup2(descriptor, number)
         os.close(descriptor)
     connection.sendall(os.getpid().to_bytes(4, signed=True))
+    exec(patch, {})
 
 
 if __name__ == "__main__":
