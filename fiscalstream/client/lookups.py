@@ -1,7 +1,7 @@
 """The query API, typed."""
 
 import time
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
@@ -19,18 +19,22 @@ from fiscalstream.models import (
     Document,
     Feed,
     HistoryEntry,
+    ImportBatch,
     KeyStatus,
+    KnownKey,
     Notice,
     Page,
     Problem,
 )
 from fiscalstream.retries import retry
 from fiscalstream.settings import PREFIX, Settings, load_settings
+from fiscalstream.tffiscal.access_key import from_pasted
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _Items = TypeVar("_Items")
 _Filters = ParamSpec("_Filters")
 _PAGE = 500
+_KEYS_PER_URL = 150  # a URL may have 8,190 bytes
 _RETRY_SECONDS = 0.5
 _UNAVAILABLE = (502, 503, 504)
 
@@ -99,6 +103,22 @@ class Client:
         except _NotFoundError:
             return None
 
+    async def known_keys(self, access_keys: Sequence[str], *, app: str | None = None) -> list[KnownKey]:
+        """Those of the bare keys that some document has, with their files."""
+        found: list[KnownKey] = []
+        for start in range(0, len(access_keys), _KEYS_PER_URL):
+            some = ",".join(access_keys[start : start + _KEYS_PER_URL])
+            found += (await self._get(Page[KnownKey], "keys", {"access_keys": some, "app": app})).items
+        return found
+
+    async def xml(self, name: str) -> bytes | None:
+        """The archived XML of a subject, or of an access key as pasted. None if the archive holds none."""
+        return await self._file("xml", name)
+
+    async def pdf(self, name: str) -> bytes | None:
+        """Like `xml`, for the DANFE, DACTE, DACE or DANFSe."""
+        return await self._file("pdf", name)
+
     async def history(self, subject: str) -> list[HistoryEntry]:
         """Its distinct events in the order applied. Empty for an unknown subject."""
         try:
@@ -132,6 +152,22 @@ class Client:
     async def feed(self) -> Feed:
         return await self._get(Feed, "feed", {})
 
+    async def imports(self, *, app: str | None = None) -> list[ImportBatch]:
+        """The batches that `fiscalstream import` has brought."""
+        return (await self._get(Page[ImportBatch], "imports", {"app": app})).items
+
+    async def own_issuers(self, *, app: str | None = None) -> list[str]:
+        """The tax ids that are the company's own: those with results, and those that an import has named."""
+        return (await self._get(Page[str], "issuers", {"app": app})).items
+
+    async def _file(self, form: str, name: str) -> bytes | None:
+        try:
+            return await self._body(
+                f"{form}/{from_pasted(name) or subjects.canonical(name)}", {}, f"application/{form}"
+            )
+        except _NotFoundError:
+            return None
+
     async def _list(self, item: type[_Model], path: str, filters: Mapping[str, object]) -> AsyncGenerator[_Model, None]:
         cursor = None
         while True:
@@ -142,31 +178,38 @@ class Client:
                 return
 
     async def _get(self, model: type[_Model], path: str, query: Mapping[str, object]) -> _Model:
+        try:
+            return model.model_validate_json(await self._body(path, query, "application/json"))
+        except ValidationError:
+            raise self._not_a_worker(200) from None
+
+    async def _body(self, path: str, query: Mapping[str, object], content_type: str) -> bytes:
         given = {k: v.isoformat() if isinstance(v, datetime) else str(v) for k, v in query.items() if v is not None}
         # Without `encoded`, yarl would decode a subject's escapes and resolve an id of "..".
-        status, body = await self._answer(URL(f"{self._url}/v1/{path}", encoded=True).with_query(given))
-        if status == 401:
+        answer, body = await self._answer(URL(f"{self._url}/v1/{path}", encoded=True).with_query(given))
+        if answer.status == 401:
             raise NeedsOperatorError(f"{self._url} refused the token: set {PREFIX}API_TOKEN to the workers' own")
+        if answer.status == 200 and answer.content_type == content_type:
+            return body
         try:
-            if status == 200:
-                return model.model_validate_json(body)
             detail = Problem.model_validate_json(body).detail
         except ValidationError:
-            raise NeedsOperatorError(
-                f"{self._url} answered {status}, and not as a worker would: check {PREFIX}API_URL"
-            ) from None
-        raise {400: BadRequestError, 404: _NotFoundError}.get(status, NeedsOperatorError)(detail)
+            raise self._not_a_worker(answer.status) from None
+        raise {400: BadRequestError, 404: _NotFoundError}.get(answer.status, NeedsOperatorError)(detail)
 
-    async def _answer(self, url: URL) -> tuple[int, bytes]:
+    def _not_a_worker(self, status: int) -> NeedsOperatorError:
+        return NeedsOperatorError(f"{self._url} answered {status}, and not as a worker would: check {PREFIX}API_URL")
+
+    async def _answer(self, url: URL) -> tuple[aiohttp.ClientResponse, bytes]:
         deadline, why = time.monotonic() + self._patience, "it is silent"
 
-        async def attempt() -> tuple[int, bytes]:
+        async def attempt() -> tuple[aiohttp.ClientResponse, bytes]:
             nonlocal why
             timeout = aiohttp.ClientTimeout(max(deadline - time.monotonic(), 1))
             try:
                 async with self._http.get(url, timeout=timeout, allow_redirects=False) as answer:
                     if answer.status not in _UNAVAILABLE:
-                        return answer.status, await answer.read()
+                        return answer, await answer.read()
                     why = f"it answers {answer.status}"
                     if answer.content_type == "application/problem+json":
                         why = (await answer.json()).get("detail", why)
