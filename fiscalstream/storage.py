@@ -3,17 +3,19 @@
 import asyncio
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
+from obstore.exceptions import AlreadyExistsError, BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import LocalStore, S3Store
 
 from fiscalstream.errors import BadRequestError, NeedsOperatorError
 
 _UNFINISHED = ".unfinished-"  # begins the name of a file that is being written
+_WRITERS = 4  # threads for one batch, since each mostly waits for the disk
+_REQUESTS = 32  # to a bucket at once, by the methods that take a batch
 
 
 class Storage:
@@ -25,6 +27,7 @@ class Storage:
     def __init__(self, url: str) -> None:
         self.url = url
         self._directory = _directory_of(url)
+        self._requests = asyncio.Semaphore(_REQUESTS)
         with self._explained():
             self._store = LocalStore() if self._directory else S3Store.from_url(url)
 
@@ -33,6 +36,7 @@ class Storage:
         with self._explained():
             if self._directory:
                 await asyncio.to_thread(_write_file, self._directory / name, content)
+                await asyncio.to_thread(_sync, (self._directory / name).parent)
             else:
                 await self._store.put_async(name, content, use_multipart=False)
 
@@ -43,6 +47,32 @@ class Storage:
                 return bytes(await (await self._store.get_async(self._path(name))).bytes_async())
             except FileNotFoundError:
                 return None
+
+    async def create_all(self, objects: Mapping[str, bytes]) -> None:
+        """Like `put` for each, but an object that exists is left as it is."""
+
+        async def create(name: str, content: bytes) -> None:
+            async with self._requests:
+                with suppress(AlreadyExistsError):
+                    await self._store.put_async(name, content, mode="create", use_multipart=False)
+
+        with self._explained():
+            if self._directory:
+                files = [(self._directory / name, content) for name, content in objects.items()]
+                shares = filter(None, (files[n::_WRITERS] for n in range(_WRITERS)))
+                await asyncio.gather(*(asyncio.to_thread(_create_files, share) for share in shares))
+            else:
+                await asyncio.gather(*(create(name, content) for name, content in objects.items()))
+
+    async def get_all(self, names: Sequence[str]) -> list[bytes | None]:
+        async def get(name: str) -> bytes | None:
+            async with self._requests:
+                return await self.get(name)
+
+        if not self._directory:
+            return await asyncio.gather(*map(get, names))
+        with self._explained():
+            return await asyncio.to_thread(lambda: [_read_file(f"{self._directory}/{name}") for name in names])
 
     async def names(self, folder: str) -> list[str]:
         """Of the objects directly in a folder, sorted and without the folder."""
@@ -84,8 +114,22 @@ def _directory_of(url: str) -> Path | None:
     raise BadRequestError("the URL cannot be used: write file:///an/absolute/path or s3://bucket/path")
 
 
+def _read_file(path: str) -> bytes | None:
+    with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
+        return file.read()
+    return None
+
+
+def _create_files(files: Sequence[tuple[Path, bytes]]) -> None:
+    for path, content in files:
+        if not path.exists():
+            _write_file(path, content)
+    for directory in {path.parent for path, _ in files}:  # of those that existed too: their writer may have died
+        _sync(directory)
+
+
 def _write_file(path: Path, content: bytes) -> None:
-    """obstore would not sync the file, and would let every user of the machine read it."""
+    """The caller syncs the directory. obstore would not sync the file, and would let every user read it."""
     _make_directory(path.parent)
     descriptor, unfinished = tempfile.mkstemp(prefix=_UNFINISHED, dir=path.parent)
     try:
@@ -97,7 +141,6 @@ def _write_file(path: Path, content: bytes) -> None:
     except OSError:
         os.unlink(unfinished)
         raise
-    _sync(path.parent)
 
 
 def _make_directory(path: Path) -> None:

@@ -1,6 +1,5 @@
 """The archive's files. A name ends in the SHA-256 of the content, so a new file never takes an old one's place."""
 
-import asyncio
 import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, Self
@@ -18,6 +17,16 @@ _NAMES: dict[FileKind, str] = {
     "void": "{owner}/voided/{sha256}.xml",
     "set-aside": "set-aside/{owner}-{sha256}",
 }
+_README = b"""Brazilian fiscal documents, archived by Fiscalstream (format 1). Each file is exactly as it came.
+
+<issuer's tax id>/<YYYY-MM>/<access key>-<SHA-256>.xml        a note
+<issuer's tax id>/<YYYY-MM>/<access key>-<SHA-256>.pdf        its printed form
+<issuer's tax id>/<YYYY-MM>/<access key>-event-<SHA-256>.xml  a cancellation or a correction
+<issuer's tax id>/voided/<SHA-256>.xml                        a voided range of numbers
+set-aside/<access key>-<SHA-256>                              a download that failed its checks
+
+The SHA-256 is that of the file's content. A key may have several files, as before and after its authorization.
+"""
 
 
 class DamagedFileError(NeedsOperatorError):
@@ -60,6 +69,10 @@ class Archive:
             )
         return cls(settings.archive_url)
 
+    async def prepare(self) -> None:
+        """Leaves a note on the layout, for whoever opens the archive without Fiscalstream."""
+        await self.storage.create_all({"README.txt": _README})
+
     async def put(self, kind: FileKind, owner: str, content: bytes) -> StoredFile:
         """On return the file outlasts a power cut. One that is there already is left as it is."""
         return (await self.put_all([(kind, owner, content)]))[0]
@@ -67,7 +80,7 @@ class Archive:
     async def put_all(self, files: Iterable[tuple[FileKind, str, bytes]]) -> list[StoredFile]:
         """Like `put`, and much faster for a batch of a few hundred."""
         stored = [(StoredFile.of(kind, owner, content), content) for kind, owner, content in files]
-        await asyncio.gather(*(self.storage.put(file.name, content) for file, content in stored))
+        await self.storage.create_all({file.name: content for file, content in stored})
         return [file for file, _ in stored]
 
     async def get(self, file: StoredFile) -> bytes | None:
@@ -79,7 +92,7 @@ class Archive:
 
     async def get_all(self, files: Sequence[StoredFile]) -> list[bytes | DamagedFileError | None]:
         """Like `get`, and much faster for a batch of a few hundred. A damaged file's error is given in its place."""
-        contents = await asyncio.gather(*(self.storage.get(file.name) for file in files))
+        contents = await self.storage.get_all([file.name for file in files])
         return [_checked(file, content) for file, content in zip(files, contents, strict=True)]
 
 
