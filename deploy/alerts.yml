@@ -1,6 +1,6 @@
 # Prometheus alert rules for Fiscalstream. docs/operating.md says how to load and tune them.
 #
-# They assume one `job` for all the ingresses of an installation, and one for all its workers.
+# They assume one `job` for all the ingresses of an installation, one for its workers and one for its archivers.
 # A restart zeroes a metric and leaves a gap in it, so most rules look back over a range.
 groups:
   - name: fiscalstream-feed
@@ -191,3 +191,60 @@ groups:
         annotations:
           summary: "Deliveries became dead letters in the last hour ({{ $labels.reason }})."
           action: "See `fiscalstream dead-letters list`, and replay them once a release can read them."
+
+  - name: fiscalstream-archiver
+    rules:
+      - alert: FiscalstreamNoArchiver
+        expr: |
+          group by (job) (present_over_time(fiscalstream_archiver_serving[24h]))
+          unless on (job) fiscalstream_archiver_serving == 1
+          or absent_over_time(fiscalstream_archiver_serving[24h])
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No archiver is at work, and TF Fiscal's links to the XML files last seven days."
+          action: "Start an archiver. If one runs, its log says what it waits for."
+
+      - alert: FiscalstreamArchiveNotWritable
+        expr: last_over_time(fiscalstream_archiver_archive_writable[5m]) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot write to the archive."
+          action: "Its log has the cause. Free the disk or fix the bucket's access. It needs no restart."
+
+      - alert: FiscalstreamArchiverBehind
+        expr: |
+          sum by (job) (last_over_time(fiscalstream_archiver_waiting_files[5m]))
+          + sum by (job) (last_over_time(fiscalstream_archiver_lag_records[5m])) > 1000
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "Over 1,000 files or records have been waiting for the archivers for an hour."
+          action: "Unless a first start or an import explains it, add an archiver: there can be as many as partitions."
+
+      - alert: FiscalstreamDownloadsFailing
+        expr: sum by (job) (last_over_time(fiscalstream_archiver_retrying_files[5m])) > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "Downloads have been failing for an hour, and are still retried."
+          action: "The archiver's log has the cause. Check its way to the internet, and TF Fiscal's status."
+
+      # `increase` misses what a new process counted before it was first scraped, hence the second part.
+      - alert: FiscalstreamFilesRefused
+        expr: |
+          sum by (job, reason) (increase(fiscalstream_archiver_refused_total[1h])) > 0
+          or sum by (job, reason) (
+            fiscalstream_archiver_refused_total > 0
+            and on (job, instance) time() - process_start_time_seconds < 3600
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: "Links gave no usable file in the last hour ({{ $labels.reason }})."
+          action: "See `xml_missing` among the items that need attention, and docs/archive.md for each reason's fix."

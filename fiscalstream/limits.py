@@ -1,6 +1,9 @@
 """Every fixed limit on input. docs/guarantees.md says what happens past each."""
 
 BODY_BYTES = 256 * 1024
+DOWNLOAD_BYTES = 8 * 1024 * 1024
+DOWNLOAD_SECONDS = 60  # with its redirects
+DOWNLOAD_REDIRECTS = 5
 NESTING = 100
 HEADER_BYTES = 8 * 1024
 ALL_HEADERS_BYTES = 32 * 1024

@@ -19,7 +19,7 @@ from types import FrameType
 
 from fiscalstream.errors import FiscalstreamError
 
-_OUR_PACKAGES = ("fiscalstream", "fiscalstream_cli", "ingress", "streams")
+_OUR_PACKAGES = ("archiver", "fiscalstream", "fiscalstream_cli", "ingress", "streams")
 _PLACEHOLDER = re.compile(r"%[-#0-9.]*[dfirs]")
 _WITHHELD = "(text withheld, since it may hold data)"
 _MOST_ITEMS = 20

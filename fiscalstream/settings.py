@@ -23,7 +23,7 @@ from fiscalstream.variables import PREFIX as PREFIX
 
 MIB = 1024 * 1024
 DEV_ENV = Path(".fiscalstream/dev.env")
-_LOCATIONS = tuple(PREFIX + name for name in ("KAFKA_", "TOPIC_PREFIX", "API_URL", "INGRESS_URL"))
+_LOCATIONS = tuple(PREFIX + name for name in ("KAFKA_", "TOPIC_PREFIX", "API_URL", "INGRESS_URL", "ARCHIVE_URL"))
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:]+\]|[\w.-]+):\d{1,5}")
 _HOST = re.compile(r"(\[[0-9a-f:]+\]|[a-z0-9_.-]+)(:\d{1,5})?")
 _ARCHIVE_URL = re.compile(r"file:///[^?#]*|s3://[\w.-]+(/[^?#]*)?")
@@ -280,7 +280,7 @@ def load_settings(*, follow_dev: bool = True, **overrides: Any) -> Settings:
 
 
 def points_elsewhere(given: Mapping[str, object], dev: Mapping[str, str]) -> list[str]:
-    """The variables that name another Kafka, prefix, worker or ingress than those of `fiscalstream dev`."""
+    """The variables that name another Kafka, prefix, worker, ingress or archive than those of `fiscalstream dev`."""
     return [name for name, value in given.items() if name.startswith(_LOCATIONS) and value != dev.get(name)]
 
 

@@ -9,7 +9,7 @@ from typer.core import TyperGroup
 
 from fiscalstream import logs
 from fiscalstream.errors import FiscalstreamError
-from fiscalstream_cli.commands import backup, books, dead_letters, dev, feed, losses, operate, read, services
+from fiscalstream_cli.commands import archive, backup, books, dead_letters, dev, feed, losses, operate, read, services
 
 
 class _Commands(TyperGroup):
@@ -34,7 +34,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for group in (dev, services, read, books, feed, dead_letters, operate, losses, backup):
+for group in (dev, services, read, books, feed, dead_letters, operate, losses, backup, archive):
     app.add_typer(group.app)
 
 

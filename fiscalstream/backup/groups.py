@@ -63,14 +63,18 @@ async def commit(admin: Any, group: str, topics: Topics, commits: Iterable[Commi
         await retried(attempt)
 
 
-async def require_no_workers(admin: Any, group: str) -> None:
+async def members_of(admin: Any, group: str) -> list[Any]:
     async def members() -> list[Any]:
         (answer,) = await admin.describe_consumer_groups([group])
         ((code, _, _, _, _, found, *_),) = answer.groups
         _raise_first([code], group)
         return list(found)
 
-    if await retried(members):
+    return await retried(members)
+
+
+async def require_no_workers(admin: Any, group: str) -> None:
+    if await members_of(admin, group):
         raise TryAgainError(f"the group {group} has members: stop the workers, and let their sessions time out")
 
 

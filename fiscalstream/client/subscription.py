@@ -44,7 +44,7 @@ def subscribe(
     NeedsOperatorError where Kafka refuses us, or where records expired before they were read.
     """
     settings = settings or load_settings()
-    return _follow(settings, Topics.under(settings.topic_prefix).status, group, start, _reader(StatusEvent))
+    return follow(settings, Topics.under(settings.topic_prefix).status, group, start, reader_of(StatusEvent))
 
 
 def subscribe_notices(
@@ -52,17 +52,23 @@ def subscribe_notices(
 ) -> AsyncGenerator[Notice, None]:
     """Like `subscribe`, for events that change no document. A repeat has the same `app` and `event_id`."""
     settings = settings or load_settings()
-    return _follow(settings, Topics.under(settings.topic_prefix).notices, group, start, _reader(NoticeEvent))
+    return follow(settings, Topics.under(settings.topic_prefix).notices, group, start, reader_of(NoticeEvent))
 
 
-async def _follow(
-    settings: Settings, topic: str, group: str | None, start: Start, read: Callable[[Any], _Data | None]
+async def follow(
+    settings: Settings,
+    topic: str,
+    group: str | None,
+    start: Start,
+    read: Callable[[Any], _Data | None],
+    positions: Positions | None = None,
 ) -> AsyncGenerator[_Data, None]:
+    """What `read` makes of each record, unless that is None. `positions` decides what is committed."""
     if start not in get_args(Start):
         raise BadRequestError(f"start is {start!r}: make it 'earliest' or 'latest'")
     if group in ("", settings.topic_prefix):
         raise BadRequestError(f"the group {group!r} is empty or is the workers' own: name it after your system")
-    positions = Positions(topic, group, Topics.under(settings.topic_prefix).installation)
+    positions = positions or Positions(topic, group, Topics.under(settings.topic_prefix).installation)
     try:
         while True:
             info, latest = await _wait_for_topic(settings, topic, start)
@@ -118,7 +124,7 @@ async def _end_offsets(settings: Settings, topic: str, info: TopicInfo) -> dict[
     return {partition.partition: offset for partition, offset in ends.items()}
 
 
-def _reader(model: type[StatusEvent] | type[NoticeEvent]) -> Callable[[Any], Any]:
+def reader_of(model: type[StatusEvent] | type[NoticeEvent]) -> Callable[[Any], Any]:
     """A function from a record to its `data`, or to None for a tombstone or a type that is not the model's."""
     types = get_args(model.model_fields["type"].annotation)
 

@@ -8,7 +8,7 @@ from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.types import Array, Boolean, Int16, Int32, Schema, String
 
 from fiscalstream.errors import NeedsOperatorError
-from fiscalstream.kafka.topics import Existing, Topics
+from fiscalstream.kafka.topics import Existing, Topics, archiver_group
 
 # By their names in kafka-acls.sh, with their numbers in the protocol.
 OPERATIONS = {"Read": 3, "Write": 4, "Describe": 8, "DescribeConfigs": 10, "AlterConfigs": 11}
@@ -17,6 +17,7 @@ OPERATIONS = {"Read": 3, "Write": 4, "Describe": 8, "DescribeConfigs": 10, "Alte
 class Role(StrEnum):
     INGRESS = "ingress"
     WORKER = "worker"
+    ARCHIVER = "archiver"
     SUBSCRIBER = "subscriber"
     OPERATOR = "operator"  # the commands
     BACKUP = "backup"
@@ -28,6 +29,7 @@ _CHECKS = {"Describe": Topics._fields, "DescribeConfigs": Topics._fields}
 _TOPICS_OF: dict[Role, dict[str, tuple[str, ...]]] = {
     Role.INGRESS: {"Read": ("installation",), "Write": ("deliveries", "installation"), **_CHECKS},
     Role.WORKER: {"Read": ("deliveries", "rows", "installation"), "Write": Topics._fields, **_CHECKS},
+    Role.ARCHIVER: {"Read": ("status", "installation"), "Write": ("deliveries", "installation"), **_CHECKS},
     Role.SUBSCRIBER: {"Read": ("status", "notices", "installation")},  # its group commits a marker on installation
     Role.OPERATOR: {
         "Read": ("deliveries", "status", "notices", "installation"),
@@ -54,12 +56,15 @@ def topic_grants(role: Role, topics: Topics) -> Iterator[Grant]:
 
 def grants(role: Role, prefix: str, subscriber_group: str) -> list[Grant]:
     """All that the role needs once the topics exist."""
+    archivers = archiver_group(prefix)
     on_groups = {
         Role.WORKER: [Grant("Read", "group", prefix)],
         Role.SUBSCRIBER: [Grant("Read", "group", subscriber_group)],
-        Role.OPERATOR: [Grant("Describe", "group", prefix)],  # a replay waits for the workers' commits
-        Role.BACKUP: [Grant("Describe", "group", name) for name in (prefix, subscriber_group)],
-        Role.RESTORE: [Grant("Read", "group", name) for name in (prefix, subscriber_group)],
+        Role.ARCHIVER: [Grant("Read", "group", archivers)],
+        # A replay waits for the workers' commits, and `doctor` looks for an archiver.
+        Role.OPERATOR: [Grant("Describe", "group", name) for name in (prefix, archivers)],
+        Role.BACKUP: [Grant("Describe", "group", name) for name in (prefix, archivers, subscriber_group)],
+        Role.RESTORE: [Grant("Read", "group", name) for name in (prefix, archivers, subscriber_group)],
     }
     return [*topic_grants(role, Topics.under(prefix)), *on_groups.get(role, ())]
 

@@ -82,3 +82,7 @@ def without_refused(config: Mapping[str, str], message: str) -> dict[str, str]:
 def partition_for(key: bytes, partitions: int) -> int:
     """Where Kafka's Java client would put the key."""
     return int(murmurhash2(key, _KAFKA_SEED) & 0x7FFFFFFF) % partitions
+
+
+def archiver_group(prefix: str) -> str:
+    return f"{prefix}.archiver"

@@ -62,6 +62,14 @@ def worker(host: Host = "127.0.0.1", port: Port = 6066, data_dir: DataDir = DATA
 
 
 @app.command(rich_help_panel="Run")
+def archiver(host: Host = "127.0.0.1", port: Port = 8090, data_dir: DataDir = DATA / "archiver") -> None:
+    """Download, check and keep each document's XML and PDF before the links expire."""
+    from archiver.service import serve
+
+    uvloop.run(serve(configured(follow_dev=False), host, port, data_dir))
+
+
+@app.command(rich_help_panel="Run")
 def kafka(port: Port = 9092, data_dir: DataDir = DATA / "kafka") -> None:
     """Run a single-node Apache Kafka on loopback, for development. Its controller takes the next port."""
     from fiscalstream_cli.local.kafka import serve

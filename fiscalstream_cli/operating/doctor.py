@@ -5,10 +5,12 @@ from collections.abc import Awaitable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple, TypeVar
 
+from fiscalstream.backup import groups
 from fiscalstream.client.lookups import Client
 from fiscalstream.errors import FiscalstreamError
 from fiscalstream.kafka.connection import probe
-from fiscalstream.kafka.installation import Installation
+from fiscalstream.kafka.installation import Installation, administering
+from fiscalstream.kafka.topics import archiver_group
 from fiscalstream.models import Feed
 from fiscalstream.settings import MIB, PREFIX, Settings
 from fiscalstream_cli.commands.services import configured
@@ -16,7 +18,10 @@ from fiscalstream_cli.operating.inspection import Inspection, inspect_topics
 from fiscalstream_cli.operating.queues import deliveries
 from fiscalstream_cli.operating.scrape import Scrape, scrape
 
-CHECKS = ("settings", "broker", "topics", "ingress", "answers", "spool", "quarantine", "worker", "lag", "last delivery")
+CHECKS = (
+    *("settings", "broker", "topics", "ingress", "answers", "spool", "quarantine"),
+    *("worker", "lag", "archiver", "last delivery"),
+)
 FAILURES = 3  # in a row, of the ten that TF Fiscal allows; deploy/alerts.yml has the same number
 _PATIENCE_SECONDS = 5
 Result = TypeVar("Result")
@@ -94,7 +99,24 @@ async def _kafka(settings: Settings) -> tuple[list[Finding], Installation | None
     found = await _attempt(inspect_topics(settings))
     if isinstance(found, str):
         return [broker, Finding("topics", "wrong", found)], None
-    return [broker, *_topics(settings, found)], found.installation
+    archiver = [await _archiver(settings)] if found.installation else []
+    return [broker, *_topics(settings, found), *archiver], found.installation
+
+
+async def _archiver(settings: Settings) -> Finding:
+    async def count() -> int:
+        async with administering(settings) as admin:
+            return len(await groups.members_of(admin, archiver_group(settings.topic_prefix)))
+
+    running = await _attempt(count())
+    if isinstance(running, str):
+        return Finding("archiver", "note", f"cannot tell whether one runs: {running}")
+    if running:
+        return Finding("archiver", "ok", f"running: {running}")
+    cause = "none runs, so nothing keeps the XML files, and TF Fiscal's links expire in 7 days"
+    if settings.archive_url:
+        return Finding("archiver", "wrong", f"{cause}: start `fiscalstream archiver`")
+    return Finding("archiver", "note", f"{cause}: set {PREFIX}ARCHIVE_URL and start `fiscalstream archiver`")
 
 
 def _topics(settings: Settings, found: Inspection) -> list[Finding]:

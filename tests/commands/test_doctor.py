@@ -46,9 +46,13 @@ def nowhere():
 
 async def test_a_healthy_installation_passes_with_notes_on_what_could_be_better(healthy):
     findings = (await cli(healthy.variables, "doctor", "--json")).values
-    assert {finding["check"] for finding in findings if finding["state"] == "ok"} == set(CHECKS)
+    assert {finding["check"] for finding in findings if finding["state"] == "ok"} == set(CHECKS) - {"archiver"}
     notes = [finding["detail"].partition(":")[0] for finding in findings if finding["state"] == "note"]
-    assert notes == ["depot has no token, so a wrong secret would switch its feed off", "none yet for depot"]
+    assert notes == [
+        "depot has no token, so a wrong secret would switch its feed off",
+        "none runs, so nothing keeps the XML files, and TF Fiscal's links expire in 7 days",
+        "none yet for depot",
+    ]
     table = await cli(healthy.variables, "doctor")
     assert (table.status, len(table.out.splitlines())) == (0, 1 + len(findings))
 

@@ -19,7 +19,7 @@ async def test_with_no_broker_it_prints_everything_for_three_replicas_and_says_t
         ("acme.installation", 1, 3),
     ]
     assert {(config["retention.ms"], config["min.insync.replicas"]) for *_, config in topics} == {("-1", "2")}
-    roles = "ingress", "worker", "subscriber", "operator", "backup", "restore"
+    roles = "ingress", "worker", "archiver", "subscriber", "operator", "backup", "restore"
     assert {acl[0] for acl in acls} == {f"User:acme-{role}" for role in roles}
     assert ran.status == 1
     assert "not checked" in ran.err

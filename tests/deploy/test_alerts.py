@@ -26,6 +26,10 @@ def worker(name, instance="a"):
     return f'fiscalstream_worker_{name}{{job="worker", instance="{instance}"}}'
 
 
+def archiver(name, instance="a"):
+    return f'fiscalstream_archiver_{name}{{job="archiver", instance="{instance}"}}'
+
+
 def last(instance="a"):
     return ingress("last_delivery_timestamp_seconds", instance, "shop")
 
@@ -175,6 +179,28 @@ CASES = {
         {dead(): "1x70 stale 1x70", started(): "-9000x70 stale 4300x70"},
         {70: 0, 75: 1, 135: 0},
     ),
+    "one archiver goes, and then the other stops serving": (
+        "NoArchiver",
+        {archiver("serving", "a"): "1x2 stale", archiver("serving", "b"): "1x20 0x20 1x2"},
+        {20: 0, 35: 0, 37: 1, 43: 0},
+    ),
+    "no archiver was ever scraped": ("NoArchiver", {UP: "1x20"}, {20: 1}),
+    "an archive stays full": ("ArchiveNotWritable", {archiver("archive_writable"): "1 0x7 1"}, {5: 0, 7: 1, 9: 0}),
+    "files and records that wait add up": (
+        "ArchiverBehind",
+        {archiver("waiting_files"): "600x70 0x5", archiver("lag_records"): "600x76"},
+        {55: 0, 65: 1, 75: 0},
+    ),
+    "retries go on for an hour": (
+        "DownloadsFailing",
+        {archiver("retrying_files"): "1x10 0 1x70 0x5"},
+        {65: 0, 75: 1, 85: 0},
+    ),
+    "a refused file is news for an hour": (
+        "FilesRefused",
+        {archiver("refused_total"): "4x70 5x70", started(job="archiver"): "-9000x141"},
+        {70: 0, 72: 1, 135: 0},
+    ),
 }
 
 
@@ -219,9 +245,10 @@ def test_every_alert_is_seen_to_fire_says_what_to_do_and_is_in_the_manual():
 
 @pytest.fixture(scope="module")
 async def pages(kafka, tmp_path_factory):
-    """The /metrics of a real ingress and a real worker."""
-    async with Stack(tmp_path_factory.mktemp("metrics"), kafka, PARTITIONS=1) as stack:
+    """The /metrics of each real service."""
+    async with Stack(root := tmp_path_factory.mktemp("metrics"), kafka, PARTITIONS=1) as stack:
         await stack.start()
+        await stack.ready(stack.launch("archiver", ARCHIVE_URL=(root / "files").as_uri(), ARCHIVE_HOSTS="localhost"))
         await stack.play(simulator.day(3, seed=1).webhooks)
         return [(await stack.get(service, "/metrics"))[1] for service in stack.services]
 
@@ -231,7 +258,7 @@ def families(pages):
 
 
 @needs_promtool
-def test_both_services_follow_prometheus_s_naming_rules(pages):
+def test_all_services_follow_prometheus_s_naming_rules(pages):
     for page in pages:
         promtool("check", "metrics", stdin=page)
 

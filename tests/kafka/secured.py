@@ -12,7 +12,7 @@ from tests.kafka.identity import AUDIENCE, ISSUER, IdentityProvider
 from tests.support.processes import free_port
 
 PASSWORD = "kafka-password-7f3e"
-USERS = ("ingress", "worker", "subscriber", "operator", "backup", "restore")
+USERS = ("ingress", "worker", "archiver", "subscriber", "operator", "backup", "restore")
 SESSION_SECONDS = 4  # on the OAuth listener, after which it closes a connection that has not logged in again
 _PROTOCOLS = {
     "SASLTLS": "SASL_SSL",

@@ -25,6 +25,7 @@ from tests.client.test_subscribe import record, take, write
 from tests.kafka.identity import CLIENT_SECRET, use_dummy_aws_keys
 from tests.kafka.secured import PASSWORD, SESSION_SECONDS, USERS, SecuredBroker
 from tests.kafka.tools import Administrator, cli, deliveries, installed, patiently, settings_of
+from tests.support.processes import free_port
 from tests.support.stack import Stack, eventually, outcomes_of
 
 DAY = simulator.day(20, seed=3)
@@ -382,6 +383,16 @@ async def test_a_missing_acl_is_named_before_anything_is_written(broker, stack, 
     settings = settings_of(stack.variables | broker.sasl(user))
     with pytest.raises(NeedsOperatorError, match=f"this user {operation} on {name}: `fiscalstream topics`"):
         await patiently(lambda: Publisher.connect(settings) if user == "ingress" else prepare(settings))
+
+
+async def test_an_archiver_runs_on_exactly_the_printed_acls(broker, stack):
+    await provision(stack)
+    await installed(stack.settings)
+    archive = {"ARCHIVE_URL": (stack.root / "files").as_uri(), "ARCHIVE_HOSTS": "localhost"}
+    await stack.ready(stack.launch("archiver", **broker.sasl("archiver"), **archive))
+    nowhere = dict.fromkeys(("INGRESS_URL", "API_URL"), f"http://127.0.0.1:{free_port()}")
+    findings = (await cli(stack.variables | broker.sasl("operator") | nowhere, "doctor", "--json")).values
+    assert [finding["state"] for finding in findings if finding["check"] == "archiver"] == ["ok"]
 
 
 async def test_a_worker_that_may_not_join_its_group_says_so_and_exits(broker, stack):
