@@ -1,10 +1,8 @@
 """Commands that list, send and import events."""
 
 import difflib
-import os
 import re
 import secrets
-from contextlib import AsyncExitStack, aclosing
 from hashlib import sha256
 from typing import TYPE_CHECKING, Annotated, BinaryIO
 
@@ -15,21 +13,19 @@ import uvloop
 from fiscalstream import limits
 from fiscalstream.delivery import Delivery
 from fiscalstream.errors import BadRequestError, FiscalstreamError, NeedsOperatorError, TryAgainError
-from fiscalstream.settings import MIB, PREFIX, Settings
+from fiscalstream.settings import PREFIX, Settings
 from fiscalstream.tffiscal.catalogue import EVENT_TYPES
 from fiscalstream_cli import output
+from fiscalstream_cli.app_option import App, chosen_app
+from fiscalstream_cli.commands.imports import import_files
 from fiscalstream_cli.commands.services import configured
 from fiscalstream_cli.output import Json, plain
 
 if TYPE_CHECKING:
-    from fiscalstream.kafka.publisher import Publisher
     from fiscalstream.simulator import Webhook
 
 app = typer.Typer()
 _PANEL = "Feed"
-_BATCH_BYTES = 2 * MIB
-_CONNECT_SECONDS = 6
-_APP_NAME = re.compile(r"[a-z0-9]+(?:[_-][a-z0-9]+)*")
 _HEADER_VALUE = re.compile(rf"[!-~]{{1,{limits.ID_CHARS}}}")
 _REFUSALS = {
     202: "quarantined it for its token, signature or time: check the app's token and secret, and the clock",
@@ -37,8 +33,6 @@ _REFUSALS = {
     404: f"does not know this app: check --app and {PREFIX}INGRESS_URL",
     503: "could not store it anywhere: run `fiscalstream doctor`",
 }
-
-App = Annotated[str | None, typer.Option("--app", help="The TF Fiscal application, unless only one is configured.")]
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -74,7 +68,7 @@ def send(
 ) -> None:
     """Send a signed sample event, or a file, to the ingress. It stays for good: not for production."""
     settings = configured()
-    app = _app(settings, app)
+    app = chosen_app(settings, app)
     if app not in settings.apps:
         raise NeedsOperatorError(f"{PREFIX}APPS__{app.upper()}__SECRET is not set: set it to the ingress's own")
     if id if file else event_id:
@@ -91,78 +85,7 @@ def send(
             output.remark(f"Sent. With --id {id}, another event is about the same document.")
 
 
-@app.command("import", rich_help_panel=_PANEL)
-def import_lines(
-    file: Annotated[typer.FileBinaryRead, typer.Argument(help="JSON Lines in UTF-8; - for stdin.")],
-    app: App = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check every line, and write nothing.")] = False,
-    as_json: Json = False,
-) -> None:
-    """Import result objects or envelopes that no webhook brought.
-
-    Results are taken as the company's own documents, so leave suppliers' out. Importing a line twice changes nothing.
-    """
-    settings = configured()
-    app = _app(settings, app)
-    try:
-        good, bad = uvloop.run(_import(settings, app, file, dry_run))
-    except TryAgainError as error:
-        raise TryAgainError(f"{error}; then import the whole file again, which repeats nothing") from None
-    if not good + bad:
-        raise BadRequestError("the file is empty: check the export that made it")
-    if as_json:
-        output.print_json({"app": app, "good_lines": good, "bad_lines": bad, "dry_run": dry_run})
-    else:
-        print(f"{'Would import' if dry_run else 'Imported'} {good:,} of {good + bad:,} lines into {app}.")
-        print("Results are taken as the company's own documents.")
-    if bad:
-        raise BadRequestError(f"{bad:,} left out, as named above: correct and import again, which repeats nothing")
-
-
-async def _import(settings: Settings, app: str, file: BinaryIO, dry_run: bool) -> tuple[int, int]:
-    """The numbers of good and bad lines. On return Kafka holds the good ones."""
-    from fiscalstream.importing import BadLine, read_lines
-
-    good = bad = size = 0
-    batch: list[Delivery] = []
-    async with AsyncExitStack() as stack:
-        publisher = None if dry_run else await stack.enter_async_context(aclosing(await _publisher(settings)))
-        progress = stack.enter_context(output.progress())
-        task = progress.add_task("Importing", total=os.fstat(file.fileno()).st_size if file.seekable() else None)
-        for item in read_lines(file, app):
-            if isinstance(item, BadLine):
-                bad += 1
-                output.remark(str(item))
-                continue
-            good, size = good + 1, size + len(item.body)
-            batch.append(item)
-            if size >= _BATCH_BYTES:
-                if publisher:
-                    await publisher.publish(batch)
-                progress.update(task, advance=size, description=output.counted(good, "line", "lines"))
-                batch, size = [], 0
-        if publisher:
-            await publisher.publish(batch)
-    return good, bad
-
-
-async def _publisher(settings: Settings) -> "Publisher":
-    """An import may be the first to use the topics, and new ones take a moment to appear."""
-    from fiscalstream.kafka.publisher import Publisher
-    from fiscalstream.retries import retry
-
-    return await retry(lambda: Publisher.connect(settings), on=TryAgainError, every=1, within=_CONNECT_SECONDS)
-
-
-def _app(settings: Settings, given: str | None) -> str:
-    """Refuses an unknown app: a mistyped name would create documents that nothing can remove."""
-    if given is None and len(settings.apps) == 1:
-        return next(iter(settings.apps))
-    if given and (given in settings.apps if settings.apps else _APP_NAME.fullmatch(given)):
-        return given
-    if settings.apps:
-        raise BadRequestError(f"the app is missing or unknown: give --app one of {', '.join(settings.apps)}")
-    raise BadRequestError(f"no app is named: set {PREFIX}APPS__<APP>__SECRET, or give --app its name in lower case")
+app.command("import", rich_help_panel=_PANEL)(import_files)
 
 
 def _sample(event_type: str, id: str) -> "Webhook":

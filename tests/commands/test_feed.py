@@ -1,102 +1,24 @@
-import io
 import json
-import tracemalloc
 
 import orjson
 import pytest
 
-from fiscalstream import limits, simulator
-from fiscalstream.delivery import Delivery
-from fiscalstream.importing import BadLine, read_lines
+from fiscalstream import simulator
 from fiscalstream.simulator.live import happening_now
 from fiscalstream.tffiscal.catalogue import EVENT_TYPES
 from tests.kafka.tools import cli
 from tests.support.processes import free_port
 from tests.support.stack import Stack, outcomes_of
 
-KEY = "35261211222333000181550010000000011000000019"
 RESULT = {"tipo": "NF-e", "empresaId": "7001", "nfeId": "ação", "nfeStatus": "Autorizada", "x": [{"b": 1, "a": 2}]}
 LINE = json.dumps(RESULT, ensure_ascii=False).encode()
 
 
 @pytest.fixture(scope="module")
 async def running(kafka, tmp_path_factory):
-    async with Stack(tmp_path_factory.mktemp("feed"), kafka) as stack:
+    root = tmp_path_factory.mktemp("feed")
+    async with Stack(root, kafka, ARCHIVE_URL=(root / "archive").as_uri()) as stack:
         yield await stack.start()
-
-
-def read(content):
-    return list(read_lines(io.BytesIO(content), "shop"))
-
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        b"\xef\xbb\xbf" + LINE + b"\r\n",
-        b"\r \t\r" + LINE + b"  \r\r",
-        json.dumps(RESULT, sort_keys=True, separators=(",", ":")).encode(),
-    ],
-    ids=["mark and CRLF", "blank lines and CR", "key order, spacing and escapes"],
-)
-def test_a_line_has_one_event_id_however_it_was_saved(saved):
-    assert [delivery.event_id for delivery in read(saved)] == [read(LINE)[0].event_id]
-
-
-def test_derived_ids_never_change_since_old_imports_would_count_again():
-    assert read(LINE)[0].event_id == "454adff3a834235ff7ed"
-
-
-def test_numbers_that_a_float_would_confuse_get_different_ids():
-    first, second = read(b"\n".join(LINE[:-1] + b', "nfeChaveAcesso": %d}' % (int(KEY) + n) for n in (0, 1)))
-    assert first.event_id != second.event_id
-    assert KEY.encode() in first.body
-
-
-@pytest.mark.parametrize("event_type", EVENT_TYPES)
-def test_every_type_is_derived_from_the_body_alone(event_type):
-    _, webhook = simulator.sample(event_type)
-    (delivery,) = read(webhook.body)
-    assert (delivery.event_type, delivery.origin) == (event_type, "import")
-    assert (delivery.event_id == webhook.event_id) == (EVENT_TYPES[event_type].becomes != "result")
-
-
-def test_an_envelope_without_an_id_gets_one_from_its_content():
-    lines = b"\n".join(b'{"event_type": "email.sent", "data": {"id": %d}}' % n for n in (1, 2, 1))
-    first, other, again = (delivery.event_id for delivery in read(lines))
-    assert first == again != other
-
-
-@pytest.mark.parametrize(
-    ("line", "fault"),
-    [
-        (LINE[:-1], "is not JSON"),
-        (b"[" + LINE + b"]", "is not an object"),
-        (LINE.decode().encode("cp1252"), "is not UTF-8"),
-        (LINE.replace(b"Autorizada", b"Processando"), "has a status"),
-        (LINE.replace(b"empresaId", b"empresa"), "has no `empresaId`"),
-        (LINE[:-1] + b', "nfeDataEmissao": "10/12/2026"}', "unreadable `nfeDataEmissao`"),
-        (LINE.replace(b"tipo", b"type"), "is neither"),
-        (b'{"event_type": "invoice.authorized", "data": %b}' % LINE, "wraps invoice.authorized"),
-        (b'{"event_type": "webhook.verify", "data": {}}', "test of a URL"),
-        (b'{"a":' * 5000 + b"1" + b"}" * 5000, "nests over"),
-        (LINE[:-1] + b', "y": "%b"}' % ("é" * (limits.BODY_BYTES // 2)).encode(), "is over 256 KiB"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_a_bad_line_is_named_by_number_and_spares_the_rest(line, fault):
-    before, bad, after = read(b"\n".join([LINE, b"", line, LINE]))
-    assert (type(before), bad.number, type(after)) == (Delivery, 3, Delivery)
-    assert fault in bad.fault
-
-
-def test_an_endless_line_is_never_held_whole():
-    file = io.BytesIO(b"x" * 30_000_000 + b"\n{\n")
-    tracemalloc.start()
-    items = list(read_lines(file, "shop"))
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert [(type(item), item.number) for item in items] == [(BadLine, 1), (BadLine, 2)]
-    assert peak < 5_000_000
 
 
 async def test_an_imported_day_ends_as_its_cases_say_and_a_second_import_changes_nothing(running):
@@ -174,7 +96,7 @@ async def test_a_file_is_sent_byte_for_byte(running):
         (("send", "nfe.authorized"), {}, "did you mean"),
         (("send", "cte.authorized"), {"APPS__SHOP__SECRET": "another"}, "answered 401"),
         (("send", "cte.authorized"), {"INGRESS_URL": f"http://127.0.0.1:{free_port()}"}, "FISCALSTREAM_INGRESS_URL"),
-        (("import", "-"), {}, "the file is empty"),
+        (("import", "-"), {}, "standard input is empty"),
         (("import", "-", "--app", "shpo"), {}, "--app one of shop"),
     ],
 )

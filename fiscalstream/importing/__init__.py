@@ -1,0 +1,1 @@
+"""`fiscalstream import`: from the files that people have to deliveries and archived files."""
