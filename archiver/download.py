@@ -1,4 +1,4 @@
-"""Following a link, to allowed hosts only and within limits. No error holds any part of a link."""
+"""Following a link, to allowed hosts only and within limits. An error names at most the host of a link."""
 
 import asyncio
 import ipaddress
@@ -53,7 +53,7 @@ class Downloader:
     async def get(self, link: str) -> bytes:
         """Raises DownloadError."""
         if self.host_of(link) is None:
-            raise DownloadError("host_not_allowed", "the link's host is not in ARCHIVE_HOSTS")
+            raise DownloadError("host_not_allowed", f"the link leads to {_origin(link)}")
         try:
             async with asyncio.timeout(limits.DOWNLOAD_SECONDS):
                 return await self._follow(_parsed(link))
@@ -64,7 +64,7 @@ class Downloader:
         for _ in range(1 + limits.DOWNLOAD_REDIRECTS):
             is_listed = self._entry(url) is not None
             if not is_listed and url.scheme != "https":
-                raise DownloadError("host_not_allowed", "a redirect to a host that is not in ARCHIVE_HOSTS lacks https")
+                raise DownloadError("host_not_allowed", f"a redirect leads to {_origin(str(url))}")
             async with (self._listed if is_listed else self._public).get(url, allow_redirects=False) as answer:
                 if answer.status == 200:
                     return await _body(answer)
@@ -92,7 +92,9 @@ def _public_socket(found: aiohttp.AddrInfoType) -> socket.socket:
     """Sees the very address that is about to be connected to, so a name cannot resolve to another afterwards."""
     family, kind, protocol, _, address = found
     if not is_public(address[0]):
-        raise DownloadError("host_not_allowed", "a redirect leads to an address that is not public")
+        raise DownloadError(
+            "host_not_allowed", f"a redirect leads to {address[0]} port {address[1]}, which is not public"
+        )
     return socket.socket(family, kind, protocol)
 
 
@@ -108,6 +110,14 @@ def _session(**options: Any) -> aiohttp.ClientSession:
 def _parsed(link: str) -> URL:
     """A link may be signed, so one that is encoded already is sent exactly as it is."""
     return URL(link, encoded=link.isascii() and " " not in link)
+
+
+def _origin(link: str) -> str:
+    """Scheme, host and port, so that the operator can tell what ARCHIVE_HOSTS lacks."""
+    try:
+        return str(URL(link).origin())
+    except ValueError:
+        return "no host"
 
 
 async def _body(answer: aiohttp.ClientResponse) -> bytes:

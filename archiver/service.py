@@ -56,7 +56,7 @@ class Archiver:
         self.reporter = Reporter(settings)
         self._attempts = attempts = Attempts(settings, archive, downloader, jobs, self.reporter)
         self.metrics = metrics = attempts.metrics
-        metrics.gauge("serving", "1 while it is in its group and can send reports.", self._is_serving)
+        metrics.gauge("serving", "1 once it has joined its group, unless its reports fail.", self._is_serving)
         metrics.gauge("archive_writable", "1 if its last write to the archive worked.", lambda: attempts.is_writable)
         metrics.gauge("partitions", "Partitions of the status topic that it owns.", lambda: positions.partitions)
         metrics.gauge("lag_records", "Records of those that it has yet to read.", positions.lag)

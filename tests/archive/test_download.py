@@ -121,7 +121,10 @@ def test_only_addresses_of_the_open_internet_are_public():
 
 async def test_a_host_that_is_not_listed_is_never_asked(server):
     for link in (server.plain, server.secure):
-        assert (await failure(server, f"{link}/?SECRET")).why == "host_not_allowed"
+        error = await failure(server, link.replace("//", "//me:SECRET@") + "/SECRET?SECRET")
+        assert (error.why, error.detail) == ("host_not_allowed", f"the link leads to {link}")
+    for link in ("SECRET", "http://[SECRET", "data:SECRET"):
+        assert (await failure(server, link)).why == "host_not_allowed"
     assert server.asked == []
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import sqlite3
 import stat
 from collections import Counter
 from contextlib import closing
@@ -57,6 +58,15 @@ def test_the_offset_to_commit_stays_at_the_oldest_open_job(jobs):
     assert jobs.first_offset(0) == 1
     want(jobs, "b", link=None)
     assert (jobs.first_offset(0), jobs.first_offset(1)) == (2, None)
+
+
+def test_a_full_disk_never_makes_it_look_as_if_no_job_were_open(jobs):
+    want(jobs, "open")
+    jobs._db.execute("PRAGMA max_page_count = 20")
+    with pytest.raises(sqlite3.OperationalError, match="full"):
+        want(jobs, "large", "x" * 100_000)
+    with pytest.raises(sqlite3.OperationalError, match="full"):
+        jobs.first_offset(0)
 
 
 async def test_hanging_retries_and_a_hanging_or_paused_host_hold_up_no_other(jobs):
