@@ -14,7 +14,7 @@ from obstore.store import LocalStore, S3Store
 from fiscalstream.errors import BadRequestError, NeedsOperatorError
 
 _UNFINISHED = ".unfinished-"  # begins the name of a file that is being written
-_WRITERS = 4  # threads for one batch, since each mostly waits for the disk
+_FILES_PER_THREAD = 200
 _REQUESTS = 32  # to a bucket at once, by the methods that take a batch
 
 
@@ -35,8 +35,7 @@ class Storage:
         """On return the object outlasts a power cut. A reader sees all of it, or what was there before."""
         with self._explained():
             if self._directory:
-                await asyncio.to_thread(_write_file, self._directory / name, content)
-                await asyncio.to_thread(_sync, (self._directory / name).parent)
+                await asyncio.to_thread(_write_files, [(self._directory / name, content)], may_replace=True)
             else:
                 await self._store.put_async(name, content, use_multipart=False)
 
@@ -59,8 +58,8 @@ class Storage:
         with self._explained():
             if self._directory:
                 files = [(self._directory / name, content) for name, content in objects.items()]
-                shares = filter(None, (files[n::_WRITERS] for n in range(_WRITERS)))
-                await asyncio.gather(*(asyncio.to_thread(_create_files, share) for share in shares))
+                shares = (files[n : n + _FILES_PER_THREAD] for n in range(0, len(files), _FILES_PER_THREAD))
+                await asyncio.gather(*(asyncio.to_thread(_write_files, share, may_replace=False) for share in shares))
             else:
                 await asyncio.gather(*(create(name, content) for name, content in objects.items()))
 
@@ -120,27 +119,32 @@ def _read_file(path: str) -> bytes | None:
     return None
 
 
-def _create_files(files: Sequence[tuple[Path, bytes]]) -> None:
-    for path, content in files:
-        if not path.exists():
-            _write_file(path, content)
-    for directory in {path.parent for path, _ in files}:  # of those that existed too: their writer may have died
-        _sync(directory)
+def _write_files(files: Sequence[tuple[Path, bytes]], *, may_replace: bool) -> None:
+    """obstore would not sync a file, and would let every user of the machine read it.
 
-
-def _write_file(path: Path, content: bytes) -> None:
-    """The caller syncs the directory. obstore would not sync the file, and would let every user read it."""
-    _make_directory(path.parent)
-    descriptor, unfinished = tempfile.mkstemp(prefix=_UNFINISHED, dir=path.parent)
+    Each step is done for all files before the next, which halves the cost of syncing.
+    """
+    directories = {path.parent for path, _ in files}  # of those that exist too: their writer may not have synced
+    for directory in directories:
+        _make_directory(directory)
+    unfinished: dict[str, Path] = {}
     try:
-        with open(descriptor, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(unfinished, path)
+        for path, content in files:
+            if may_replace or not path.exists():
+                descriptor, name = tempfile.mkstemp(prefix=_UNFINISHED, dir=path.parent)
+                unfinished[name] = path
+                with open(descriptor, "wb") as file:
+                    file.write(content)
+        for name in unfinished:
+            _sync(name)
+        for name, path in unfinished.items():
+            os.replace(name, path)
     except OSError:
-        os.unlink(unfinished)
+        for name in unfinished:
+            Path(name).unlink(missing_ok=True)
         raise
+    for directory in directories:
+        _sync(directory)
 
 
 def _make_directory(path: Path) -> None:
@@ -150,8 +154,8 @@ def _make_directory(path: Path) -> None:
         _sync(path.parent)
 
 
-def _sync(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
+def _sync(path: Path | str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

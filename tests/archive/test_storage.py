@@ -18,12 +18,12 @@ def archive(request, tmp_path):
 
 
 async def test_every_distinct_file_of_a_key_is_kept_and_comes_back_as_it_was(archive):
-    contents = [b"\xef\xbb\xbf<a>\r\n%d</a>" % n for n in range(50)]
+    contents = [b"\xef\xbb\xbf<a>\r\n%d</a>" % n for n in range(210)]
     files = await archive.put_all(("xml", KEY, content) for content in contents + contents[:5])
     await archive.prepare()
     await archive.prepare()
-    assert await archive.get_all([*files[:50], StoredFile.of("pdf", KEY, contents[0])]) == [*contents, None]
-    assert len(await archive.storage.names(f"{KEY[6:20]}/2026-12")) == 50
+    assert await archive.get_all([*files[:210], StoredFile.of("pdf", KEY, contents[0])]) == [*contents, None]
+    assert len(await archive.storage.names(f"{KEY[6:20]}/2026-12")) == 210
 
 
 async def test_a_damaged_file_is_neither_served_nor_overwritten(archive):
