@@ -93,7 +93,7 @@ class XmlMissing(Record):
     """The latest cause, such as forbidden, host_not_allowed or bad_signature."""
     since: Time
     due_at: Time
-    """When it needs attention: at once if a refusal was final, and otherwise after an hour."""
+    """When it needs attention: at once for a refusal that will not pass, and otherwise after an hour."""
 
 
 class OtherKey(Record):

@@ -63,7 +63,7 @@ def file_held(link: Link, file_hash: str, size: int, note: Note | None = None, *
 
 
 def file_refused(link: Link, why: str, *, is_final: bool) -> Delivery:
-    """A final refusal of an XML needs attention at once. Any other does an hour after it was first reported."""
+    """A final refusal of an XML needs attention at once, like `host_not_allowed`. Any other does after an hour."""
     report = reports.FileRefused(
         subject=link.subject,
         access_key=link.access_key,
@@ -97,7 +97,8 @@ class Batch:
 
     def including(self, delivery: Delivery) -> Delivery:
         """A result or an envelope from a JSON file, as part of this batch."""
-        return delivery._replace(delivery_id=reports.BATCH_MARK + self.name, received_at=self.started_at)
+        origin = reports.ORIGIN if delivery.origin == reports.ORIGIN else "import"
+        return delivery._replace(origin=origin, delivery_id=reports.BATCH_MARK + self.name, received_at=self.started_at)
 
     def note(self, note: Note, file_hash: str, size: int, *, is_known: bool = False) -> Delivery:
         """`is_known` says that a document with an id has the key. No key-only one is then published meanwhile."""
@@ -112,7 +113,6 @@ class Batch:
             contents=_contents(note, self.is_test_app),
             issued_at=_time(note.issued_at),
             series=_text(note.series),
-            digest=_text(note.digest),
         )
         return self._of(report)
 
@@ -138,7 +138,7 @@ class Batch:
         report = reports.RangeVoided(
             kind=voided.kind,
             issuer_tax_id=voided.issuer_tax_id,
-            state=None,
+            state=voided.state,
             series=voided.series,
             first=voided.first,
             last=voided.last,

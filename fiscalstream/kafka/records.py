@@ -32,10 +32,21 @@ class HopKind(StrEnum):
     REDERIVE = "rederive"  # to a subject: apply the rules whose version is `subject`
     REDERIVED_SOME = "rederived-some"  # the partition's subjects up to this key have been compared with those rules
     REDERIVED_ALL = "rederived-all"
+    IMPORTED = "imported"  # access key to its block: I have an imported file
+    BLOCK = "block"  # to each partition: documents in the block `subject` must claim their keys
+    UNDO_BATCH = "undo-batch"  # to each partition: the batch whose key is `subject` is undone
+    UNDO = "undo"  # to a subject: that goes for your records of it
+    RELEASE = "release"  # document to access key: no result of `subject` names you any more
+    RECLAIM = "reclaim"  # one does again
 
 
-# The format in which each kind first came, and is still written. The first five are of format 1.
-_FORMAT_OF = {kind: 1 if position < 5 else 2 for position, kind in enumerate(HopKind)}
+# The format in which each kind first came, and is still written. Formats 1 and 2 brought five each.
+_FORMAT_OF = {kind: 1 if position < 5 else 2 if position < 10 else 3 for position, kind in enumerate(HopKind)}
+# A claim names a document by its company and id, and the answers name an access key.
+_SENDER: dict[HopKind, type[subjects.Subject]] = {
+    **dict.fromkeys((HopKind.CLAIM, HopKind.RELEASE, HopKind.RECLAIM), DocumentSubject),
+    **dict.fromkeys((HopKind.FACT, HopKind.CLAIMED), KeySubject),
+}
 
 
 class Hop(NamedTuple):
@@ -86,10 +97,4 @@ def _hop_in(header: bytes) -> Hop | None:
         kind = HopKind(name)
     except ValueError:
         return None
-    # A claim names an NF-e by its company and id, and the answers name an access key.
-    match kind, subjects.parse(subject):
-        case (HopKind.CLAIM, DocumentSubject(kind="nfe")) | (HopKind.FACT | HopKind.CLAIMED, KeySubject()):
-            return Hop(kind, subject)
-        case (HopKind.CLAIM | HopKind.FACT | HopKind.CLAIMED, _):
-            return None
-    return Hop(kind, subject)
+    return Hop(kind, subject) if kind not in _SENDER or isinstance(subjects.parse(subject), _SENDER[kind]) else None

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from fiscalstream.lifecycle import facts, verdicts
+from fiscalstream.lifecycle import facts, links, verdicts
 from fiscalstream.lifecycle.codes import Meaning
-from fiscalstream.lifecycle.facts import Fact, Order, Step
+from fiscalstream.lifecycle.facts import Fact, Standing
+from fiscalstream.lifecycle.files import Files
 
 Sources = dict[str, Fact]  # for each field, the latest fact that gives it
-Standing = tuple[int, Order, Step]  # of a fact: its stage, its order and its row of the lifecycle
 
 
 @dataclass(slots=True)
@@ -26,12 +26,17 @@ class Aggregate:
     refused: bool = False
     possibly_canceled: bool = False
     verdict: Fact | None = None
+    files: Files | None = None
+    imported_links: links.Imported | None = None
 
     def add(self, fact: Fact) -> None:
         if fact.verification and (self.verdict is None or verdicts.weight(fact) > verdicts.weight(self.verdict)):
             self.verdict = fact
         step = fact.step
         if step is None:
+            if fact.report:
+                self.files = self.files or Files()
+                self.files.add(fact)
             return
         standing = step.stage, fact.order, step
         if self.best is None or standing > self.best:
@@ -41,7 +46,11 @@ class Aggregate:
             _keep_later(self.rejection_sources, dict.fromkeys(fact.fields, fact))
             self.is_denied |= fact.meaning is Meaning.DENIED
             return
-        _keep_later(self.sources, dict.fromkeys(fact.fields, fact))
+        given = dict.fromkeys(fact.fields, fact)
+        if fact.batch:
+            self.imported_links = links.union(self.imported_links or {}, links.of_import(fact))
+            given = {name: fact for name in given if name not in links.LINKS}
+        _keep_later(self.sources, given)
         self.has_issue_result |= not fact.by_key
         if step is facts.CANCEL_REFUSAL:
             self.refused = True
@@ -52,8 +61,13 @@ class Aggregate:
         return self.verdict.verification if self.verdict else None
 
     def standing(self) -> Standing | None:
-        """Of the winning fact. While the verdict that counts is `validated`, the key is at least authorized."""
+        """Of the winning fact. While the verdict that counts is `validated`, the key is at least authorized.
+
+        An imported file wins only by a later stage, so it never hides a request to cancel or a refusal.
+        """
         best, verdict = self.best, self.verdict
+        if self.files and (proven := self._proven()) and (best is None or best[0] < proven[0]):
+            best = proven
         if verdict and verdicts.is_validated(verdict.verification) and (best is None or best[0] < facts.AUTHORIZED):
             return facts.AUTHORIZED, verdict.order, facts.AUTHORIZATION
         return best
@@ -65,6 +79,7 @@ class Aggregate:
             or self.is_denied
             or facts.CANCELED in self.latest_by_stage
             or verdicts.proves_issue(self.verification)
+            or self._proven() is not None
         )
 
     def joined(self, keyless: "Aggregate") -> "Aggregate":
@@ -77,6 +92,7 @@ class Aggregate:
             has_issue_result=True,
             refused=self.refused or keyless.refused,
             possibly_canceled=self.possibly_canceled or keyless.possibly_canceled,
+            imported_links=links.union(self.imported_links or {}, keyless.imported_links or {}),
         )
         _keep_later(both.sources, keyless.sources)
         for stage, time in keyless.latest_by_stage.items():
@@ -84,6 +100,19 @@ class Aggregate:
         return both
 
     def fields(self) -> dict[str, Any]:
+        """Imported files give only those that no event does."""
+        found = self._from_events()
+        if self.imported_links:
+            found |= links.newer(self.imported_links, self.sources)
+        if self.files:
+            given = {name: value for name, value in found.items() if value is not None}
+            return self.files.fields(has_results=self.best is not None) | given
+        return found
+
+    def _proven(self) -> Standing | None:
+        return self.files.standing(has_results=self.best is not None) if self.files else None
+
+    def _from_events(self) -> dict[str, Any]:
         """Each field's latest known value. Rejections give none to a key that a later stage's result describes."""
         sources = self.sources
         if not self.rejection_sources:

@@ -2,18 +2,31 @@
 
 from typing import NamedTuple
 
-from fiscalstream.lifecycle.fields import State
+from fiscalstream.lifecycle.fields import State, is_denied
+from fiscalstream.times import to_millis
 
 
 class Need(NamedTuple):
-    why: str | None  # None for an offline document with nothing else the matter
+    why: str | None  # None where only the clock can give it a reason
     since: str
     is_offline: bool = False  # it becomes `offline_overdue` by the clock, so a query decides that
     is_rejection: bool = False  # it ends once its number is authorized under another id: see `settles`
+    xml_due: str | None = None  # from then on it is `xml_missing`, by the clock too
 
 
 def need_of(document: State) -> Need | None:
-    """The first reason that fits."""
+    """The first reason that fits. A missing XML comes before a refused cancellation, which never ends."""
+    need = _need_by_status(document)
+    if not (document["xml_missing"] or document["other_keys"]) or (need and need.why not in (None, "cancel_refused")):
+        return need
+    missing = [key["xml_missing"] for key in (document, *document["other_keys"]) if key["xml_missing"]]
+    if not missing:
+        return need
+    since, due = (min((one[time] for one in missing), key=to_millis) for time in ("since", "due_at"))
+    return (need or Need(None, since))._replace(xml_due=due)
+
+
+def _need_by_status(document: State) -> Need | None:
     status, flags = document["status"], document["flags"]
     if status == "contingency_pending":
         return Need("flagged" if flags else None, document["issued_at"] or document["status_since"], is_offline=True)
@@ -21,7 +34,7 @@ def need_of(document: State) -> Need | None:
         return Need("offline_rejected", document["status_since"], is_rejection=len(flags) == 1)
     if flags:
         return Need("flagged", document["updated_at"], is_rejection=flags == ["possibly_authorized"])
-    if status == "rejected":
+    if status == "rejected" and not (document["id"] is None and is_denied(document)):  # an old note cannot be resent
         return Need("open_rejection", document["status_since"], is_rejection=True)
     if status == "cancel_pending":
         return Need("cancel_pending", document["status_since"])

@@ -12,23 +12,26 @@ from functools import lru_cache
 from typing import NamedTuple, Self
 
 from fiscalstream import subjects
-from fiscalstream.lifecycle import facts, verdicts
+from fiscalstream.lifecycle import facts, ranges, verdicts
 from fiscalstream.lifecycle.codes import Meaning
 from fiscalstream.lifecycle.facts import Fact
-from fiscalstream.lifecycle.fields import State
+from fiscalstream.lifecycle.fields import State, is_denied
+from fiscalstream.lifecycle.reports import RangeVoided
 from fiscalstream.models import STATUSES
 from fiscalstream.subjects import DocumentSubject
 from fiscalstream.tffiscal import access_key
 from fiscalstream.tffiscal.catalogue import KINDS
-from fiscalstream.times import month_in_sao_paulo
+from fiscalstream.times import month_in_sao_paulo, read_time
 
 NO_NUMBER = -1
 COMPANY_MARK = "?"
+BY_EVENTS, IMPORTED = 1, 2  # how a key-only document is known
 # An entry's standing is its key's status where the key used up its number, and otherwise one of these.
 ATTEMPT = "attempt"  # rejected
 DOUBTFUL = "doubtful"  # rejected because SEFAZ may hold the number
 NOT_FOUND = "not_found"  # a check has settled that SEFAZ does not hold this key
 DENIED = "denied"  # rejected in the one way that uses up the number
+TEST = "test"  # of the test environment. It tells whose its issuer is, and no query of numbers sees it
 _UNUSED = (ATTEMPT, DOUBTFUL, NOT_FOUND)
 _STANDING_OF: dict[Meaning | None, str] = {
     Meaning.KEY_EXISTS: DOUBTFUL,
@@ -73,13 +76,17 @@ class Entry(NamedTuple):
     key: str  # empty where there is no well-formed one
     month: str
     standing: str
-    is_key_only: bool
+    key_only: int  # 0 for a document with an id
 
 
 @lru_cache(maxsize=4096)
 def stand_in_for(app: str, company_id: str) -> str:
     """What takes the issuer's place in a document that names none, until a query finds its company's issuer."""
     return f"{COMPANY_MARK}{subjects.join(app)}:{subjects.join(company_id)}"
+
+
+def app_of(stand_in: str) -> str:
+    return subjects.split(stand_in.removeprefix(COMPANY_MARK).partition(":")[0])[0]
 
 
 def entries_of_document(document: State) -> list[Entry]:
@@ -89,6 +96,8 @@ def entries_of_document(document: State) -> list[Entry]:
     was_issued = status not in ("rejected", "unknown") or "rejected_after_contingency" in flags
     if was_issued or verdicts.proves_issue(verification):
         entries.append(entry_of(document, document, status))
+    elif status == "rejected" and is_denied(document):
+        entries.append(entry_of(document, document, DENIED))
     elif status == "rejected" and verdicts.is_not_found(verification) and "possibly_authorized" not in flags:
         entries.append(entry_of(document, document, NOT_FOUND))
     return [entry for entry in entries if entry]
@@ -102,6 +111,15 @@ def entry_of_rejection(subject: DocumentSubject, fact: Fact, received_at: str) -
     entry = entry_of(document, given, _STANDING_OF.get(fact.meaning, ATTEMPT))
     says_nothing = entry is None or (entry.number == NO_NUMBER and BookId.named(entry.book).company_id)
     return None if says_nothing else entry
+
+
+def entry_of_void(app: str, voided: RangeVoided, received_at: str) -> tuple[str, int, int, str] | None:
+    """Its book, its first and last numbers, and the month in which it was voided. None for a test."""
+    if voided.is_test:
+        return None
+    month = month_in_sao_paulo(read_time(voided.at) or datetime.fromisoformat(received_at))
+    book = _book_name(app, voided.issuer_tax_id, voided.kind, voided.state, voided.series)
+    return book, voided.first, voided.last, month
 
 
 def entry_of(document: State, of: State, standing: str) -> Entry | None:
@@ -126,7 +144,9 @@ def entry_of(document: State, of: State, standing: str) -> Entry | None:
         issuer = in_dps or stand_in_for(document["app"], document["company_id"])
     month = month or document["month"] or month_in_sao_paulo(datetime.fromisoformat(document["status_since"]))
     book = _book_name(document["app"], issuer, kind, state, series)
-    return Entry(book, NO_NUMBER if number is None else number, key, month, standing, is_key_only)
+    key_only = (IMPORTED if document["files"] else BY_EVENTS) if is_key_only else 0
+    standing = TEST if "test_environment" in of.get("flags", ()) else standing
+    return Entry(book, NO_NUMBER if number is None else number, key, month, standing, key_only)
 
 
 @lru_cache(maxsize=4096)
@@ -179,8 +199,9 @@ class MonthSummary:
     first: int | None = None
     last: int | None = None
     counts: Counter[str] = field(default_factory=Counter)
-    gaps: list[list[int]] = field(default_factory=list)
-    doubtful: list[list[int]] = field(default_factory=list)
+    gaps: ranges.Ranges = field(default_factory=list)
+    doubtful: ranges.Ranges = field(default_factory=list)
+    voided: ranges.Ranges = field(default_factory=list)
 
     def add(self, of_one_number: Sequence[Sighting]) -> None:
         number, used = of_one_number[0].number, used_keys(of_one_number)
@@ -194,19 +215,21 @@ class MonthSummary:
         # A number is in the earliest month of the keys that used it, or else of those that tried.
         if self.has_gaps and min([one.month for one in used or of_one_number]) == self.month:
             if self.previous is not None and number > self.previous + 1:
-                _extend(self.gaps, self.previous + 1, number - 1)
+                ranges.extend(self.gaps, self.previous + 1, number - 1)
             if not used:
-                _extend(self.doubtful if _is_doubtful(of_one_number) else self.gaps, number, number)
+                ranges.extend(self.doubtful if _is_doubtful(of_one_number) else self.gaps, number, number)
         self.previous = number
+
+    def void(self, voided: ranges.Ranges, in_this_month: ranges.Ranges, known: ranges.Ranges) -> None:
+        """Call it last. `known` runs from the book's lowest number to its highest, of any month.
+
+        A voided number stays in the month that it was a gap of. Outside `known`, it is in the month of its voiding.
+        """
+        unused = ranges.union(self.gaps + self.doubtful)
+        self.voided = ranges.union(ranges.common(unused, voided) + ranges.without(in_this_month, known))
+        self.gaps, self.doubtful = ranges.without(self.gaps, voided), ranges.without(self.doubtful, voided)
 
 
 def _is_doubtful(of_one_number: Sequence[Sighting]) -> bool:
     settled = {(one.key, one.holder) for one in of_one_number if one.standing == NOT_FOUND}
     return any(one.standing == DOUBTFUL and (one.key, one.holder) not in settled for one in of_one_number)
-
-
-def _extend(ranges: list[list[int]], low: int, high: int) -> None:
-    if ranges and ranges[-1][1] == low - 1:
-        ranges[-1][1] = high
-    else:
-        ranges.append([low, high])

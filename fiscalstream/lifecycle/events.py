@@ -29,6 +29,8 @@ class Cause(NamedTuple):
 
 
 RULES_CHANGED = Cause(f"rules-{RULES_VERSION}", "fiscalstream.rules_changed", "rules")
+# Of the version in which a document takes over an imported key that an earlier result of its own had named.
+KEY_JOINED = "fiscalstream.key_joined"
 # The event types of the versions that set and clear `unreadable_event`. The event id is the dead letter's.
 DEAD_LETTER, DEAD_LETTER_RESOLVED = "fiscalstream.dead_letter", "fiscalstream.dead_letter_resolved"
 

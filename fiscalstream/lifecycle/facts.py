@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from fiscalstream.lifecycle.codes import Meaning
+from fiscalstream.lifecycle.reports import KeyReport
+from fiscalstream.times import to_millis
 
 OFFLINE, REJECTED, AUTHORIZED, CANCELED, SUBSTITUTED = range(5)  # the stages
 NO_TIME = datetime.min.replace(tzinfo=UTC)
@@ -41,6 +43,7 @@ STEPS = {
 }
 
 Order = tuple[datetime, int, bool, bool, int, str, str]
+Standing = tuple[int, Order, Step]  # of a fact: its stage, its order and its row of the lifecycle
 
 
 def order_of(time: datetime | None, step: Step | None, origin: str, event_id: str, claim: str) -> Order:
@@ -57,7 +60,7 @@ class Fact:
     event_type: str
     # The status or verdict as the vendor gave it. A known event id may not come back with another.
     claim: str
-    # None for a verdict that moves no status.
+    # None for a verdict that moves no status, and for a report.
     step: Step | None
     order: Order
     # The access key, if well-formed. A malformed one is only among the fields.
@@ -69,3 +72,23 @@ class Fact:
     verification: dict[str, Any] | None = None
     # What the code of a rejection or of a refused cancellation reveals, if anything.
     meaning: Meaning | None = None
+    received_at: str = ""
+    # The import that brought it, if that can be undone.
+    batch: str = ""
+    # What the archiver or an import says of a file, where that is the event.
+    report: KeyReport | None = None
+
+    @property
+    def name(self) -> str:
+        """What makes a repeat of it a duplicate. Each run of an import counts apart, since each can be undone apart."""
+        return f"{self.event_id} {self.batch} {self.received_at}" if self.batch else self.event_id
+
+
+class Undone(dict[str, int]):
+    """By batch, when it was last undone. A later run under the same name counts again."""
+
+    def add(self, batch: str, at: str) -> None:
+        self[batch] = max(to_millis(at), self.get(batch, 0))
+
+    def covers(self, batch: str, imported_at: str) -> bool:
+        return batch in self and to_millis(imported_at) <= self[batch]

@@ -33,6 +33,17 @@ def with_unreadable_event(document: State) -> State:
     return document | {"flags": sorted({*document["flags"], "unreadable_event"}), "clearance": "hold"}
 
 
+def withdrawn(document: State) -> State:
+    """A document's last state, once every import that told of it has been undone."""
+    names = {name: document[name] for name in ("subject", "app", "kind", "company_id", "id", "access_key")}
+    return BLANK | names | {"status": "withdrawn", "clearance": "hold", "flags": [], "other_keys": []}
+
+
+def is_denied(document: State) -> bool:
+    """Whether the XML of the key shown says that its use was denied."""
+    return any(file["proves"] == "denied" for file in document["files"])
+
+
 def describe(blank: State, status: str, key: str | None, aggregate: Aggregate, flags: list[str]) -> State:
     """`blank` holds the document's names, `key` is well-formed, and `flags` are those of all its keys."""
     state = blank | aggregate.fields()
@@ -49,6 +60,10 @@ def describe(blank: State, status: str, key: str | None, aggregate: Aggregate, f
     elif aggregate.refused and state["cancel_refusal"] is None:
         state["cancel_refusal"] = {"code": None, "message": None}
     state["verification"] = aggregate.verification
+    if files := aggregate.files:
+        has_results = aggregate.best is not None
+        state |= files.described(state, has_results=has_results)
+        flags = flags + ["test_environment"] * files.is_test(has_results=has_results)
     state["flags"] = flags = sorted(flags + _flags(state, key, aggregate))
     state["clearance"] = "release" if status in _RELEASED and not flags else "hold"
     state["other_keys"] = []

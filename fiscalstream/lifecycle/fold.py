@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from fiscalstream import limits
 from fiscalstream.lifecycle import facts, verdicts
-from fiscalstream.lifecycle.aggregate import Aggregate, Standing
+from fiscalstream.lifecycle.aggregate import Aggregate
 from fiscalstream.lifecycle.codes import Meaning
-from fiscalstream.lifecycle.facts import Fact, Order
+from fiscalstream.lifecycle.facts import Fact, Order, Standing
 from fiscalstream.lifecycle.fields import BLANK, BLANK_OTHER_KEY, State, describe
 from fiscalstream.subjects import DocumentSubject, KeySubject
 from fiscalstream.tffiscal import access_key
@@ -79,7 +79,7 @@ class DocumentFold:
                 self._used.add(key)
             else:
                 self._used.discard(key)
-            if claims and claims_key(self._blank["kind"], fact):
+            if claims and names_key(fact):
                 self.claim(key)
         elif step is facts.ISSUED_OFFLINE:
             self._lone_offline = _later(self._lone_offline, fact)
@@ -93,12 +93,15 @@ class DocumentFold:
         for waiting in self._waiting.pop(key, ()):
             self.add(waiting)
 
-    def has_claimed(self, key: str) -> bool:
-        return key in self._claimed
+    def names(self, key: str) -> bool:
+        """Whether some result has named the key."""
+        return key in self._aggregates and self._aggregates[key].best is not None
 
     def unclaimed_keys(self) -> set[str]:
-        """Those that its results named under rules by which they made no claim."""
-        return self._aggregates.keys() - self._claimed if self._blank["kind"] == "nfe" else set()
+        """Those that an NF-e's results named under rules by which they made no claim."""
+        return (
+            set(filter(self.names, self._aggregates.keys() - self._claimed)) if self._blank["kind"] == "nfe" else set()
+        )
 
     def has_room_for(self, fact: Fact) -> bool:
         """False if the fact would use up a number under one key more than an id may have."""
@@ -160,7 +163,7 @@ class DocumentFold:
 
 
 class KeyFold:
-    """A key-only document: an NF-e known by its access key alone."""
+    """A key-only document: one that is known by its access key alone."""
 
     def __init__(self, name: str, subject: KeySubject) -> None:
         app, kind, key = subject
@@ -177,7 +180,7 @@ class KeyFold:
     def state(self) -> State | None:
         """None before the first fact."""
         standing = self._aggregate.standing()
-        if standing is None and self._aggregate.verdict is None:
+        if standing is None and not (self._aggregate.verdict or self._aggregate.files):
             return None
         return describe(self._blank, standing[2].status if standing else "unknown", self._key, self._aggregate, [])
 
@@ -186,9 +189,14 @@ def fold_for(name: str, subject: DocumentSubject | KeySubject) -> DocumentFold |
     return DocumentFold(name, subject) if isinstance(subject, DocumentSubject) else KeyFold(name, subject)
 
 
+def names_key(fact: Fact) -> bool:
+    """Whether the fact is a result with an access key, which lets its document take over what is known of that key."""
+    return fact.key is not None and not (fact.by_key or fact.report)
+
+
 def claims_key(kind: str, fact: Fact) -> bool:
-    """Whether the fact makes its document take over what is known of its access key."""
-    return kind == "nfe" and not fact.by_key and fact.key is not None
+    """Whether it always does. A document of another kind claims its key only where imported files may be waiting."""
+    return kind == "nfe" and names_key(fact)
 
 
 def merged(document: State, claimant: str) -> State:

@@ -83,7 +83,6 @@ class NoteImported(_OfKey):
     contents: Contents
     issued_at: Text | None
     series: Text | None
-    digest: Text | None
 
 
 class EventImported(_OfKey):
@@ -157,7 +156,11 @@ def key_of(app: str, report: Report) -> str:
         case IssuerNamed():
             return subjects.join(app, f"issuer-{report.issuer_tax_id}")
         case BatchUndone():
-            return subjects.join(app, f"undone-{report.batch}")
+            return undo_key(app, report.batch)
+
+
+def undo_key(app: str, batch: str) -> str:
+    return subjects.join(app, f"undone-{batch}")
 
 
 def batch_of(delivery: Delivery) -> str:

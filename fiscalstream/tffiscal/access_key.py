@@ -58,6 +58,11 @@ def numbering(key: str) -> Numbering:
     return Numbering("", "", without_leading_zeros(key[23:36]))
 
 
+def block(key: str) -> str:
+    """A well-formed key as far as the thousands of its number."""
+    return key[:31] if len(key) == 44 else key[:33]
+
+
 def without_leading_zeros(text: str) -> str:
     """A number or a series in the form in which it is compared. Text with anything but digits stays as it is."""
     return (text.lstrip("0") or "0") if text.isdigit() else text

@@ -8,10 +8,10 @@ import orjson
 
 from fiscalstream import limits
 from fiscalstream.delivery import Delivery
-from fiscalstream.lifecycle import codes, facts
+from fiscalstream.lifecycle import codes, facts, reports
 from fiscalstream.lifecycle.facts import Fact, order_of
 from fiscalstream.tffiscal import values
-from fiscalstream.tffiscal.access_key import is_well_formed
+from fiscalstream.tffiscal.access_key import is_well_formed, numbering
 from fiscalstream.tffiscal.catalogue import EVENT_TYPES, KINDS, Kind, kind_named, type_of_result
 from fiscalstream.tffiscal.routing import Address, data_of, is_envelope, locate
 from fiscalstream.tffiscal.values import Json, RoundedError, UnreadableError, Why, prose, text
@@ -42,14 +42,21 @@ _TEXT_FIELDS = {kind.name: _text_fields(kind) for kind in KINDS.values()}
 
 
 def read_fact(delivery: Delivery, address: Address) -> Fact:
-    """The fact in a result or a keyed event. Raises UnreadableError for an unknown status or verdict."""
+    """The fact in a result, a keyed event or a report. Raises UnreadableError for an unknown status or verdict."""
     reader: Callable[[Delivery, Address], Fact] = _result
     if address.becomes == "keyed":
         reader = _cancellation if address.event_type == "invoice.canceled" else _verdict
+    elif address.report:
+        reader = _report
     try:
-        return reader(delivery, address)
+        fact = reader(delivery, address)
     except RoundedError:
-        return reader(delivery, locate(delivery, exactly=True))
+        fact = reader(delivery, locate(delivery, exactly=True))
+    fact.received_at = delivery.received_at
+    if delivery.origin != "webhook" and (batch := reports.batch_of(delivery)):
+        # Several batches may bring different bodies under one event id, and no two facts may tie.
+        fact.batch, fact.order = batch, (*fact.order[:-1], fact.claim + delivery.body_hash())
+    return fact
 
 
 def stored_fact(delivery: Delivery) -> Fact | None:
@@ -174,6 +181,37 @@ def _verdict(delivery: Delivery, address: Address) -> Fact:
     sefaz_says = (status or "").lower()
     step = facts.CANCELLATION if sefaz_says == "cancelada" else None
     return _keyed(delivery, address, f"{verdict} {sefaz_says}", step, time, {}, verification)
+
+
+def _report(delivery: Delivery, address: Address) -> Fact:
+    report, time = address.report, None
+    if not isinstance(report, reports.KeyReport):
+        raise UnreadableError(Why.MISSING_KEY)
+    fields: Json = {}
+    if isinstance(report, reports.NoteImported | reports.EventImported):
+        if not is_well_formed(report.kind, report.access_key):
+            raise UnreadableError(Why.MISSING_KEY)
+        time, fields = read_time(report.at), {name: value for name, value in _stated_by(report).items() if value}
+    order = order_of(time, None, delivery.origin, address.event_id, report.type)
+    by_key = isinstance(report, reports.NoteImported | reports.EventImported)
+    key = report.access_key
+    return Fact(address.event_id, address.event_type, report.type, None, order, key, fields, by_key, report=report)
+
+
+def _stated_by(report: reports.NoteImported | reports.EventImported) -> Json:
+    fields: Json = {}
+    if isinstance(report, reports.NoteImported):
+        fields = {"number": numbering(report.access_key).number, "series": report.series}
+        _put_time(fields, "issued_at", report.issued_at)
+        if report.contents.status != "denied":
+            fields["authorization_protocol"] = report.protocol
+            _put_time(fields, "authorized_at", report.at)
+    elif report.effect == "canceled":
+        fields["cancellation_protocol"] = report.protocol
+        _put_time(fields, "canceled_at", report.at)
+    elif report.effect == "substituted":
+        fields["substituted_by"] = report.substituted_by
+    return fields
 
 
 def _events(delivery: Delivery) -> list[Any]:

@@ -43,7 +43,7 @@ def is_open(record: InputRecord, state: KeyState) -> bool:
 def _hold(state: KeyState, row: Row) -> Write:
     """Flags the last version rather than fold a new one, since a fault in the fold may be the cause."""
     state.apply(row)
-    if state.last and not state.claimants:
+    if state.last and not state.holder:
         cause = Cause(row.delivery.body_hash(), DEAD_LETTER, row.delivery.origin)
         state.publish(row, with_unreadable_event(state.last), cause)
     return Write(row)

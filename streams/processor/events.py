@@ -10,7 +10,7 @@ from fiscalstream.tffiscal.values import UnreadableError, Why
 from streams.processor.inputs import InputRecord
 from streams.processor.key_state import KeyState
 from streams.processor.outcomes import Duplicate, Write
-from streams.store.row import RowType
+from streams.store.row import REPEAT, UNDONE, RowType
 
 
 def apply_fact(record: InputRecord, state: KeyState, fact: Fact, row_type: RowType, name: str) -> Write | Duplicate:
@@ -19,6 +19,8 @@ def apply_fact(record: InputRecord, state: KeyState, fact: Fact, row_type: RowTy
         return repeated(fact, state.seen[row_type, name])
     check_limits(state, fact)
     row = record.row(row_type, name, fact.event_id, fact.event_type)
+    if fact.batch:
+        row.reason = UNDONE if state.undone.covers(fact.batch, fact.received_at) else REPEAT * state.has_imported(fact)
     state.apply(row, fact)
     state.publish(row, state.document())
     return Write(row)

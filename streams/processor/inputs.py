@@ -1,13 +1,15 @@
 """A record of the deliveries topic, and what it asks of the processor: one of a closed set of inputs."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from fiscalstream.delivery import Delivery
 from fiscalstream.kafka.records import Hop, HopKind
+from fiscalstream.lifecycle import reports
 from fiscalstream.lifecycle.facts import Fact
 from fiscalstream.tffiscal.reader import read_fact
 from fiscalstream.tffiscal.routing import Address, hash_key, locate
-from fiscalstream.tffiscal.values import UnreadableError
+from fiscalstream.tffiscal.values import UnreadableError, Why
 from streams.store.row import Row, RowType
 
 
@@ -94,6 +96,44 @@ class RederiveProgress:
     is_complete: bool
 
 
+@dataclass(slots=True)
+class Holding:
+    """To an access key: whether a document that has claimed you still has a result that names you."""
+
+    claimant: str
+    is_held: bool
+
+
+@dataclass(slots=True)
+class BookEntry:
+    """An import's report that is about no document."""
+
+    report: reports.RangeVoided | reports.IssuerNamed
+
+
+@dataclass(slots=True)
+class Broadcast:
+    """Every partition has to be told, by a hop of this kind. The same name is not broadcast twice."""
+
+    kind: HopKind
+    name: str
+
+
+@dataclass(slots=True)
+class Mark:
+    """A broadcast has reached this partition."""
+
+    type: Literal["block", "undone-batch"]
+    name: str
+
+
+@dataclass(slots=True)
+class Undo:
+    """The subject's records of this batch no longer count."""
+
+    batch: str
+
+
 Input = (
     Event
     | Notice
@@ -105,6 +145,11 @@ Input = (
     | DeadLetterElsewhere
     | Rederive
     | RederiveProgress
+    | Holding
+    | BookEntry
+    | Broadcast
+    | Mark
+    | Undo
 )
 
 
@@ -130,9 +175,20 @@ def read_input(record: InputRecord) -> Input:
             return Rederive()
         case HopKind.REDERIVED_SOME | HopKind.REDERIVED_ALL:
             return RederiveProgress(hop.subject, hop.kind is HopKind.REDERIVED_ALL)
+        case HopKind.RELEASE | HopKind.RECLAIM:
+            return Holding(hop.subject, hop.kind is HopKind.RECLAIM)
+        case HopKind.IMPORTED:
+            return Broadcast(HopKind.BLOCK, "")
+        case HopKind.BLOCK | HopKind.UNDO_BATCH:
+            return Mark("block" if hop.kind is HopKind.BLOCK else "undone-batch", hop.subject)
+        case HopKind.UNDO:
+            report = reports.parse(record.delivery.body)
+            if not isinstance(report, reports.BatchUndone):
+                raise UnreadableError(Why.MISSING_ID)
+            return Undo(report.batch)
 
 
-def _delivered(record: InputRecord) -> Event | Notice | WrongKey:
+def _delivered(record: InputRecord) -> Event | Notice | WrongKey | BookEntry | Broadcast:
     try:
         address = locate(record.delivery)
     except UnreadableError:
@@ -141,6 +197,11 @@ def _delivered(record: InputRecord) -> Event | Notice | WrongKey:
         raise
     if record.key != address.key:
         return WrongKey(address.key)
+    if report := address.report:
+        if isinstance(report, reports.BatchUndone):
+            return Broadcast(HopKind.UNDO_BATCH, record.delivery.received_at)
+        if isinstance(report, reports.RangeVoided | reports.IssuerNamed):
+            return BookEntry(report)
     return Notice(address) if address.becomes == "notice" else Event(read_fact(record.delivery, address))
 
 

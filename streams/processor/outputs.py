@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from fiscalstream import subjects
 from fiscalstream.kafka import records
 from fiscalstream.kafka.installation import Installation
 from fiscalstream.kafka.records import CLOUD_EVENT, Hop, HopKind
 from fiscalstream.kafka.sender import Outgoing
 from fiscalstream.tffiscal.salvage import named_subjects
-from streams.processor import join
+from streams.processor import imports, join
 from streams.processor.key_state import KeyState
 from streams.store.partition import PartitionStore
 from streams.store.row import Row
@@ -27,12 +26,14 @@ def of_row(installation: Installation, store: PartitionStore, row: Row, state: K
         headers = records.headers_of(row.delivery) + ([row.hop.header()] if row.hop else [])
         headers += [(f"fiscalstream-{name}", str(value).encode()) for name, value in about.items()]
         yield topics.dead_letters, store.partition, key, row.delivery.body, headers
-    if row.type != "event" or state.claimants:
-        for target, carried, hop in _hops(store, row, state):
+    if row.type != "event" or state.claimants or state.undone:
+        for target, carried, hop in _hops(installation, store, row, state):
             yield records.outgoing(installation, target, carried.delivery, hop)
 
 
-def _hops(store: PartitionStore, row: Row, state: KeyState) -> Iterator[tuple[str, Row, Hop]]:
+def _hops(
+    installation: Installation, store: PartitionStore, row: Row, state: KeyState
+) -> Iterator[tuple[str, Row, Hop]]:
     """Each with the key that it goes to, and the row whose delivery it carries."""
     claimants = [claimant for offset, claimant in state.claimants if offset < row.offset]
     match row.type:
@@ -49,13 +50,20 @@ def _hops(store: PartitionStore, row: Row, state: KeyState) -> Iterator[tuple[st
                 if earlier.type in ("dead", "resolved"):
                     yield from _to_named_subjects(earlier)
                     yield from _to_claimants(earlier, claimants)
+        case "broadcast":
+            yield from imports.broadcast(row, installation.partitions)
+        case "block":
+            yield from (_claim(result, access_key) for access_key, result in imports.results_in_block(store, row))
+        case "undone-batch":
+            yield from ((subject, row, Hop(HopKind.UNDO)) for subject in store.subjects_in_batch(row.name))
         case _:
+            yield from join.holdings(row, state)
             yield from _to_named_subjects(row)
             yield from _to_claimants(row, claimants)
 
 
 def _claim(result: Row, access_key: str) -> tuple[str, Row, Hop]:
-    return subjects.of_key(result.delivery.app, access_key), result, Hop(HopKind.CLAIM, result.subject)
+    return join.subject_of_key(result.subject, access_key), result, Hop(HopKind.CLAIM, result.subject)
 
 
 def _to_claimants(row: Row, claimants: list[str]) -> Iterator[tuple[str, Row, Hop]]:

@@ -16,7 +16,7 @@ from fiscalstream.kafka.version_steps import floor_at
 from fiscalstream.logs import RateLimitedLog
 from fiscalstream.tffiscal.routing import key_for
 from fiscalstream.tffiscal.values import UnreadableError, Why
-from streams.processor import dead_letters, events, inputs, join, outputs, rederive
+from streams.processor import dead_letters, events, imports, inputs, join, outputs, rederive
 from streams.processor.checkpoint import recreated
 from streams.processor.inputs import Input, InputRecord, read_input
 from streams.processor.key_state import KeyState
@@ -26,23 +26,28 @@ from streams.store.entries import RowEntries, entries_of
 from streams.store.row import Row
 
 _FORWARD = Hop(HopKind.FORWARD)
-_TAKE_EFFECT = ("event", "taken", "claim", "joined", "notice", "rederived")  # types of row
+# The types of row that resolve a dead letter with the same body.
+_TAKE_EFFECT = ("event", "taken", "claim", "joined", "notice", "rederived", "voided", "issuer", "broadcast", "undone")
 _log = RateLimitedLog()
 
 
-def decide(record: InputRecord, state: KeyState, given: Input) -> Outcome:
+def decide(record: InputRecord, state: KeyState, given: Input, batch: WriteBatch) -> Outcome:
     """Raises UnreadableError where the delivery must become a dead letter."""
     match given:
         case inputs.Event(fact=fact):
-            if join.must_wait(state, fact):
+            if fact.batch and imports.is_undone(record, batch, fact):
+                return Ignore()
+            if fact.batch and ("event", fact.event_id) in state.seen:  # it came in a way that cannot be undone
+                return events.repeated(fact, state.seen["event", fact.event_id])
+            if join.must_wait(record, state, fact, batch):
                 return join.start_claim(record, state, fact)
-            return events.apply_fact(record, state, fact, "event", fact.event_id)
+            return events.apply_fact(record, state, fact, "event", fact.name)
         case inputs.Claim():
             return join.accept_claim(record, state, given.fact, given.claimant)
         case inputs.ClaimConfirmed():
             return join.finish_claim(record, state, given.fact)
         case inputs.KeyFact():
-            return events.apply_fact(record, state, given.fact, "taken", f"{given.source} {given.fact.event_id}")
+            return events.apply_fact(record, state, given.fact, "taken", f"{given.source} {given.fact.name}")
         case inputs.Notice():
             return events.apply_notice(record, state, given.address)
         case inputs.WrongKey():
@@ -55,6 +60,16 @@ def decide(record: InputRecord, state: KeyState, given: Input) -> Outcome:
             return rederive.rederive(record, state)
         case inputs.RederiveProgress():
             return rederive.note_progress(record, given)
+        case inputs.Holding():
+            return join.note_holding(record, state, given.claimant, is_held=given.is_held)
+        case inputs.BookEntry():
+            return imports.keep_book_entry(record, state, given.report)
+        case inputs.Broadcast():
+            return imports.keep(record, state, "broadcast", given.name, given.kind)
+        case inputs.Mark():
+            return imports.mark(record, batch, given.type, given.name)
+        case inputs.Undo():
+            return imports.undo(record, state, given.batch)
 
 
 class Processor:
@@ -63,6 +78,7 @@ class Processor:
         self.counts: Counter[str] = Counter()
         self._installation, self._store = installation, batch.store
         self._outputs: list[Iterable[Outgoing]] = []
+        self._announced: set[str] = set()  # blocks. Once in a batch is enough.
 
     def process(self, record: InputRecord) -> None:
         """Bad input costs one dead letter. What this raises is bad I/O, and must end the process."""
@@ -113,7 +129,7 @@ class Processor:
         state = self._state_to_change(record)
         size = state.size
         try:
-            outcome = decide(record, state, read_input(record))
+            outcome = decide(record, state, read_input(record), self.batch)
             return outcome, entries_of(outcome.row) if isinstance(outcome, Write) else None
         except (sqlite3.Error, zstandard.ZstdError, MemoryError):
             raise
@@ -136,8 +152,15 @@ class Processor:
         state = self.batch.state(record)
         self.batch.size += len(row.record) + len(row.delivery.body)
         self._outputs.append(outputs.of_row(self._installation, self._store[record.partition], row, state))
+        if row.delivery.origin != "webhook" and (block := imports.block_to_announce(row, state)):
+            self._announce(record, block)
         if state.dead_letters and row.type in _TAKE_EFFECT:
             self._resolve_dead_letter(record, state)
+
+    def _announce(self, record: InputRecord, block: str) -> None:
+        if block not in self._announced:
+            self._announced.add(block)
+            self._hop(record, block, Hop(HopKind.IMPORTED))
 
     def _resolve_dead_letter(self, record: InputRecord, state: KeyState) -> None:
         """The delivery has taken effect, or gone on to the key that now answers for it. An offset has only one row."""

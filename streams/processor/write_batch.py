@@ -28,6 +28,8 @@ class WriteBatch:
         for record in records:
             keys[record.partition].append(record.key)
         self._stored = set().union(*(store[partition].known(some) for partition, some in keys.items()))
+        self._marks: dict[tuple[int, str], int] = {}
+        self.has_marks = any(store[partition].has_marks for partition in keys)  # if not, none need be looked up
 
     @property
     def is_full(self) -> bool:
@@ -39,6 +41,13 @@ class WriteBatch:
             state = self.states[record.key] = self._cache.take(record.key) or self._load(record)
             self.size += state.size * _BYTES_PER_LOADED_ROW
         return state
+
+    def mark(self, partition: int, name: str) -> int | None:
+        """The time of the partition's mark of this name, if it has one."""
+        return self._marks.get((partition, name)) or self.store[partition].mark(name)
+
+    def set_mark(self, partition: int, name: str, at: int) -> None:
+        self._marks[partition, name], self.has_marks = at, True
 
     def discard_state(self, record: InputRecord) -> None:
         """For a state that has taken in a row which will not be written. It is folded again when next needed."""

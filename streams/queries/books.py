@@ -1,15 +1,17 @@
 """A month's books and its rows for export, put together from all partitions by the rules in `lifecycle.books`."""
 
 import re
+from bisect import bisect_left
 from collections.abc import AsyncIterator
 from itertools import groupby
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import orjson
 
 from fiscalstream.errors import BadRequestError
 from fiscalstream.filters import MONTH, BookFilters, IssuerFilters
+from fiscalstream.lifecycle import files, ranges
 from fiscalstream.lifecycle.books import DENIED, NO_NUMBER, BookId, MonthSummary, Sighting, used_keys
 from fiscalstream.lifecycle.fields import BLANK, State
 from fiscalstream.lifecycle.keys import in_document
@@ -25,6 +27,7 @@ class _Book(NamedTuple):
     names: list[str]  # under which it is stored
     low: int  # the month's numbers lie between these two
     high: int
+    has_voids: bool
 
 
 async def summaries(router: Router, month: str, wanted: BookFilters) -> Listing:
@@ -34,8 +37,9 @@ async def summaries(router: Router, month: str, wanted: BookFilters) -> Listing:
     async for book in _books(router, month, wanted, after=last):
         if len(items) == wanted.limit:
             return Listing(items, cursors.write("books", [last]))
-        if summary := await _summary(router, book, month):
-            items.append(orjson.dumps(summary).decode())
+        summary, _ = await _summary(router, book, month)
+        if summary.counts or summary.gaps or summary.doubtful or summary.voided:
+            items.append(orjson.dumps(_as_book(book, summary)).decode())
         last = book.id.name
     return Listing(items, None)
 
@@ -47,21 +51,33 @@ async def rows(router: Router, month: str, wanted: IssuerFilters) -> AsyncIterat
             yield [_row(book.id, one) for number in page for one in used_keys(number) if one.month == month]
 
 
+async def voids(router: Router, month: str, wanted: IssuerFilters) -> AsyncIterator[State]:
+    """Each imported range with a number that the month's books list as voided: its report, and its `app`."""
+    async for book in _books(router, month, wanted):
+        if book.has_voids:
+            summary, found = await _summary(router, book, month)
+            for void in found:
+                after = bisect_left(summary.voided, void["first"], key=itemgetter(1))
+                if after < len(summary.voided) and summary.voided[after][0] <= void["last"]:
+                    yield {"app": book.id.app} | void
+
+
 async def _books(router: Router, month: str, wanted: IssuerFilters, after: str = "") -> AsyncIterator[_Book]:
-    """A series that only key-only documents tell of may be a supplier's, and is left out."""
+    """A series with no result may be a supplier's. It is left out, unless it was imported and its issuer is ours."""
     if not re.fullmatch(MONTH, month):
         raise BadRequestError("the month must be written as YYYY-MM, such as 2026-12")
     aliases = await issuers.aliases(router)
-    found = aliases.books_of(month)
+    found, ours = aliases.books_of(month), {(app, issuer) for app, issuer in await router.collect("own_issuers")}
     async for page in router.pages("books", [after], month=month, app=wanted.app, issuer=wanted.issuer_tax_id):
         found.update(name for (name,), _ in page)
     for name in sorted(found):
         book, names = BookId.named(name), aliases.names_of(name)
         if name > after and wanted.app in (None, book.app) and wanted.issuer_tax_id in (None, book.issuer):
             bounds = await router.collect("month_bounds", names=names, month=month)
-            lows, highs, own = ([n for n in column if n is not None] for column in zip(*bounds, strict=True))
-            if any(own):
-                yield _Book(book, names, min(lows), max(highs))
+            columns = ([n for n in column if n is not None] for column in zip(*bounds, strict=True))
+            lows, highs, own, imported, has_voids = columns
+            if any(own) or (any(imported + has_voids) and (book.app, book.issuer) in ours):
+                yield _Book(book, names, min(lows, default=0), max(highs, default=NO_NUMBER), any(has_voids))
 
 
 async def _numbers(router: Router, book: _Book, documents_of: str | None) -> AsyncIterator[list[list[Sighting]]]:
@@ -77,14 +93,28 @@ async def _numbers(router: Router, book: _Book, documents_of: str | None) -> Asy
         yield [unfinished]
 
 
-async def _summary(router: Router, book: _Book, month: str) -> dict[str, Any] | None:
+async def _summary(router: Router, book: _Book, month: str) -> tuple[MonthSummary, list[State]]:
+    """With the voided ranges that may concern it."""
     before = await router.collect("number_before", names=book.names, number=book.low)
     summary = MonthSummary(month, book.id.has_gaps, max(before, default=None))
     async for page in _numbers(router, book, documents_of=None):
         for number in page:
             summary.add(number)
-    if not (summary.counts or summary.gaps or summary.doubtful):
-        return None
+    if not book.has_voids:
+        return summary, []
+    found = await router.collect("voids", names=book.names, low=max(before, default=0), high=book.high, month=month)
+    known = await router.collect("number_bounds", names=book.names)
+    summary.void(
+        ranges.union((void["first"], void["last"]) for _, void in found),
+        ranges.union((void["first"], void["last"]) for is_of_month, void in found if is_of_month),
+        [[min(known), max(known)]] if known else [],
+    )
+    ranked = sorted((void for _, void in found), key=lambda void: (files.trust(void["signature"]), void["sha256"]))
+    best = {(void["first"], void["last"]): void for void in ranked}
+    return summary, [best[numbers] for numbers in sorted(best)]
+
+
+def _as_book(book: _Book, summary: MonthSummary) -> dict[str, Any]:
     return {
         "app": book.id.app,
         "issuer_tax_id": None if book.id.company_id else book.id.issuer,
@@ -97,6 +127,7 @@ async def _summary(router: Router, book: _Book, month: str) -> dict[str, Any] | 
         "counts": dict(sorted(summary.counts.items())),
         "gaps": summary.gaps,
         "doubtful": summary.doubtful,
+        "voided": summary.voided,
     }
 
 

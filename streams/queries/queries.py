@@ -4,7 +4,7 @@ Items are JSON text, cut from the stored records, so that an answer is exactly w
 """
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 import orjson
@@ -17,7 +17,7 @@ from fiscalstream.filters import (
     NoticeFilters,
     Paging,
 )
-from fiscalstream.lifecycle import keys
+from fiscalstream.lifecycle import files, keys
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.times import from_millis, to_millis
 from streams.queries import cursors, issuers, rejections
@@ -47,6 +47,41 @@ class Queries:
         """In the shape of `fiscalstream.models.KeyStatus`."""
         return keys.most_cautious(filter(None, await self.router.collect("key_statuses", key=access_key, app=app)))
 
+    async def known_keys(self, app: str | None, access_keys: list[str]) -> list[State]:
+        """Those that some document has, in the shape of `fiscalstream.models.KnownKey`."""
+        with_id, held = set(), defaultdict[str, list[State]](list)
+        found = await self.router.collect("known_keys", wanted=access_keys, app=app) if access_keys else []
+        for key, has_id, its_files in found:
+            held[key] += its_files
+            if has_id:
+                with_id.add(key)
+        return [
+            {"access_key": key, "has_id": key in with_id, "files": files.best_of(held[key])} for key in sorted(held)
+        ]
+
+    async def files(self, access_key: str, app: str | None) -> list[State]:
+        """In the shape of `fiscalstream.models.File`: the best, where several documents have the key."""
+        return [file for known in await self.known_keys(app, [access_key]) for file in known["files"]]
+
+    async def own_issuers(self, app: str | None) -> list[str]:
+        """Those with results of their own, or named by an import."""
+        return sorted({issuer for of, issuer in await self.router.collect("own_issuers") if app in (None, of)})
+
+    async def imports(self, app: str | None) -> list[State]:
+        """In the shape of `fiscalstream.models.ImportBatch`, newest first."""
+        records: Counter[tuple[int, str, str]] = Counter()
+        undone = set()
+        for of, name, at, n, stands in await self.router.collect("batches", app=app):
+            records[at, of, name] += n
+            if not stands:
+                undone.add((at, of, name))
+        latest = {run[1:]: run for run in sorted(records)}
+        return [
+            {"app": run[1], "batch": run[2], "imported_at": from_millis(run[0])}
+            | {"records": records[run], "is_undone": run in undone}
+            for run in sorted(latest.values(), reverse=True)
+        ]
+
     async def history(self, subject: str, paging: Paging) -> Listing:
         return await self._list("history", paging, 1, about=subject, subject=subject)
 
@@ -66,7 +101,7 @@ class Queries:
 
     async def attention(self, wanted: AttentionFilters) -> Listing:
         after = cursors.read("attention", wanted.cursor, int, int)
-        of: dict[str, Any] = {"filters": await self._given(wanted), "overdue_before": self._overdue_before()}
+        of: dict[str, Any] = {"filters": await self._given(wanted), **self._clock()}
         entries: list[Any] = []
         while True:
             page, after = await self.router.page("attention", after, max(wanted.limit, 100), **of)
@@ -76,7 +111,7 @@ class Queries:
 
     async def attention_counts(self) -> Counter[str]:
         counts: Counter[str] = Counter()
-        for why, n in await self.router.collect("attention_counts", overdue_before=self._overdue_before()):
+        for why, n in await self.router.collect("attention_counts", **self._clock()):
             counts[why] += n
         async for page in self.router.pages("numbered_rejections"):
             counts.update(why for _, why in await rejections.unsettled(self.router, page))
@@ -111,8 +146,9 @@ class Queries:
             "dead_letters": sum(totals["dead_letters"] for totals in partitions),
         }
 
-    def _overdue_before(self) -> int:
-        return _now() - self._overdue_after
+    def _clock(self) -> dict[str, Any]:
+        now = _now()
+        return {"overdue_before": now - self._overdue_after, "now": now}
 
     async def _given(self, wanted: Filters) -> dict[str, Any]:
         """A filter by issuer also finds documents that name no issuer, if their company is known to belong to it."""

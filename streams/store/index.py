@@ -10,6 +10,7 @@ from fiscalstream.lifecycle import books
 from fiscalstream.times import to_millis
 from streams.store import entries
 from streams.store.entries import DocumentEntries
+from streams.store.import_index import DELETE_NUMBER, INSERT_NUMBER, INSERT_REJECTED_KEY, ImportIndex
 from streams.store.row import Row, document_in
 
 HOUR = 3_600_000
@@ -18,6 +19,7 @@ HOUR = 3_600_000
 class Index:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self.imports = ImportIndex(db)
         # By subject: the seq, the id of the latest row, its entries, and whether the index holds an older version.
         self._documents: dict[str, tuple[int, int, DocumentEntries | None, bool]] = {}
         self._numbers: list[tuple[int, str | None, books.Entry]] = []  # each with its seq and company
@@ -40,7 +42,7 @@ class Index:
         self._numbers.append((seq, company, entry))
         if entry.key:
             values = entry.key, seq, entry.standing == books.DOUBTFUL
-            self._db.execute("INSERT OR IGNORE INTO rejected_keys VALUES (?, ?, ?)", values)
+            self._db.execute(INSERT_REJECTED_KEY, values)
 
     def notice(self, seq: int, row_id: int, app: str, terms: str) -> None:
         self._notices.append((seq, row_id, terms))
@@ -62,6 +64,7 @@ class Index:
         self._write_documents()
         self._write_numbers()
         self._write_arrivals()
+        self.imports.write()
         self._many("INSERT INTO notices VALUES (?, ?)", [notice[:2] for notice in self._notices])
         self._many("INSERT INTO notice_terms (rowid, terms) VALUES (?, ?)", [notice[::2] for notice in self._notices])
         self._many(
@@ -95,7 +98,7 @@ class Index:
         self._counts.update(counted)
         self._many("INSERT INTO document_terms (document_terms, rowid, terms) VALUES (?, ?, ?)", terms)
         self._many("INSERT OR REPLACE INTO documents VALUES (?, ?, ?)", documents)
-        self._many("INSERT INTO attention VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", attention)
+        self._many("INSERT INTO attention VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", attention)
 
     def _withdraw(self, seq: int) -> str:
         """Takes the indexed version of a document out of the counts, attention and the books. Returns its terms."""
@@ -107,21 +110,14 @@ class Index:
         self._counts[old.app, old.kind, old.status] -= 1
         if old.attention:
             self._db.execute("DELETE FROM attention WHERE seq = ?", (seq,))
-        self._many(
-            "DELETE FROM numbers WHERE (book, number, key, month, standing, seq) = (?, ?, ?, ?, ?, ?)",
-            [(*entry[:5], seq) for entry in old.numbers],
-        )
+        self._many(DELETE_NUMBER, [(*entry[:5], seq) for entry in old.numbers])
         return str(old.terms)
 
     def _write_numbers(self) -> None:
         months: defaultdict[tuple[str, str, str | None], list[int]] = defaultdict(list)
         for _, company, entry in self._numbers:
             months[entry.book, entry.month, company].append(entry.number)
-        self._many(
-            "INSERT OR IGNORE INTO numbers (book, number, key, month, standing, key_only, seq) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?)",
-            [(*entry, seq) for seq, _, entry in self._numbers],
-        )
+        self._many(INSERT_NUMBER, [(*entry, seq) for seq, _, entry in self._numbers])
         self._many(
             "INSERT INTO books VALUES (?, ?, ?, ?, ?) ON CONFLICT (book, month) DO UPDATE "
             "SET low = min(low, excluded.low), high = max(high, excluded.high), own = max(own, excluded.own)",

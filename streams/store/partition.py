@@ -17,7 +17,7 @@ import orjson
 
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.lifecycle.fields import State
-from streams.store import database
+from streams.store import database, terms
 from streams.store.entries import RowEntries, entries_of
 from streams.store.index import Index
 from streams.store.row import Row, decode, document_in, expected_position
@@ -45,6 +45,7 @@ class PartitionStore:
         self.path, self.partition, self._db = path, partition, db
         self.progress = Progress(**orjson.loads(db.execute("SELECT json FROM progress").fetchone()[0]))
         self.uncommitted = 0  # bytes of rows and records
+        self.has_marks = db.execute("SELECT 1 FROM marks LIMIT 1").fetchone() is not None
         self._index = Index(db)
         self._last_id: int = db.execute("SELECT coalesce(max(id), 0) FROM rows").fetchone()[0]
         self._new_rows: list[tuple[int, str, int, str, int, bytes]] = []
@@ -110,11 +111,11 @@ class PartitionStore:
         for (value,) in self._db.execute("SELECT value FROM rows WHERE subject = ? ORDER BY offset", (subject,)):
             yield decode(value)
 
-    def rows_before(self, row: Row) -> Iterator[Row]:
-        """Of the same subject. It holds no cursor between rows, so the caller may pause."""
+    def rows_before(self, row: Row, subject: str | None = None) -> Iterator[Row]:
+        """By default of the same subject. It holds no cursor between rows, so the caller may pause."""
         query = "SELECT offset, value FROM rows WHERE subject = ? AND offset > ? AND offset < ? ORDER BY offset LIMIT 1"
         offset = -1
-        while found := self._db.execute(query, (row.subject, offset, row.offset)).fetchone():
+        while found := self._db.execute(query, (subject or row.subject, offset, row.offset)).fetchone():
             offset = found[0]
             yield decode(found[1])
 
@@ -138,6 +139,28 @@ class PartitionStore:
     def subjects_after(self, subject: str, most: int) -> list[str]:
         query = "SELECT DISTINCT subject FROM rows WHERE subject > ? ORDER BY subject LIMIT ?"
         return [found for (found,) in self._db.execute(query, (subject, most))]
+
+    def mark(self, name: str) -> int | None:
+        found = self._db.execute("SELECT at FROM marks WHERE name = ?", (name,)).fetchone()
+        return int(found[0]) if found else None
+
+    def subjects_in_block(self, block: str) -> list[str]:
+        """Of any app and kind: those that show, were rejected under or were imported with a key that begins so."""
+        self._index.write()
+        query = """
+            SELECT subject FROM documents d JOIN rows ON rows.id = d.row WHERE d.seq IN (
+                SELECT rowid FROM document_terms(:terms)
+                UNION SELECT seq FROM rejected_keys WHERE key > :block AND key < :block || '~')
+            UNION SELECT subject FROM imports WHERE key != '' AND key > :block AND key < :block || '~' ORDER BY 1"""
+        return [name for (name,) in self._db.execute(query, {"terms": terms.query_of_keys(block), "block": block})]
+
+    def subjects_in_batch(self, batch: str) -> Iterator[str]:
+        """It holds no cursor between pages, so the caller may pause."""
+        self._index.write()
+        query = "SELECT DISTINCT subject FROM imports WHERE batch = ? AND subject > ? ORDER BY subject LIMIT ?"
+        page = [""]
+        while page := [name for (name,) in self._db.execute(query, (batch, page[-1], _PAGE_ROWS))]:
+            yield from page
 
     def document(self, subject: str) -> State | None:
         """As its last record has it."""
@@ -171,6 +194,8 @@ class PartitionStore:
             index.document(row.subject, seq, self._last_id, entries.document, is_first=is_first)
         if entries.rejection:
             index.rejection(seq or index.seq_of(row.subject), *entries.rejection)
+        if row.delivery.origin != "webhook":
+            index.imports.add(row, self._last_id, entries)
         match row.type:
             case "event":
                 index.arrival(row)
@@ -181,6 +206,8 @@ class PartitionStore:
                 index.dead_letter(self._new_seq(row), self._last_id, row)
             case "resolved":
                 index.resolved(row)
+            case "block" | "undone-batch":
+                self.has_marks = True
             case "rules" if row.name == "all":
                 self.progress.oldest_rules = row.rules
             case "rules":

@@ -6,7 +6,8 @@ A row is written once. It marks an event as seen, is an entry of the history, an
     8 bytes  the changelog offset at which its writer expected it to land
     a zstd frame, made with row-1.dictionary, of: a JSON array, newline, the record, newline, the body
 
-In format 2 the array ends with the version of the rules that wrote the row. Format 1 was written by rules 1.
+From format 2 on, the array ends with the version of the rules that wrote the row. Format 1 was written by rules 1.
+Format 3 has the same bytes, and adds the archive's reports and the types of row from "released" on.
 
 A row that landed at any other offset was computed without some row before it, by a worker that had been
 replaced or in a retry. It is fenced: never stored, and its record never published.
@@ -27,7 +28,7 @@ from fiscalstream.kafka.records import Hop, HopKind
 from fiscalstream.lifecycle.fields import State, with_defaults
 from fiscalstream.lifecycle.fold import RULES_VERSION
 
-FORMAT = 2
+FORMAT = 3
 _PREFIX = struct.Struct(">BQ")
 # Text that nearly every row holds. Part of the format: no byte of it may ever change.
 _DICTIONARY = zstandard.ZstdCompressionDict(
@@ -40,7 +41,7 @@ RowType = Literal[
     "taken",  # a fact that a document took over from an access key, named by both
     "claim",  # a document's claim on an access key, named by the document's subject
     "pending",  # a result that waits for the answer to its claim, named by its event id
-    "joined",  # the answer to a claim that only later rules made, named by the access key
+    "joined",  # the answer to a claim that was made after its result, named by the access key
     "notice",
     "dead",  # a dead letter, named by its body's hash
     "resolved",  # the end of that dead letter
@@ -48,7 +49,17 @@ RowType = Literal[
     "readable",  # the end of that one
     "rederived",  # what new rules made of the subject
     "rules",  # "some" or "all": the partition's subjects up to this one, or all, follow this row's rules
+    "released",  # a claimant no longer names this access key, named by its subject
+    "reclaimed",  # it does again
+    "voided",  # an imported range of voided numbers
+    "issuer",  # an import's word that an issuer is the company itself
+    "broadcast",  # every partition is told of this block of keys, or of this undone batch
+    "block",  # this partition's mark of that block
+    "undone-batch",  # and of that batch
+    "undone",  # the subject's records of a batch no longer count, named by the batch
 ]
+# The reasons of an imported fact's row: another run had brought it, or its batch was undone before it was applied.
+REPEAT, UNDONE = "repeat", "undone"
 
 
 @dataclass(slots=True)
@@ -60,7 +71,8 @@ class Row:
     written_at: int  # that record's timestamp, in milliseconds
     event_id: str
     event_type: str
-    reason: str  # of a dead letter; of a pending result, the access key that it claims
+    # Of a dead letter or an imported fact. Or else a pending result's access key, an issuer or a hop's kind.
+    reason: str
     hop: Hop | None
     delivery: Delivery
     record: bytes = b""  # what it published

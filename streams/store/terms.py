@@ -46,6 +46,11 @@ def query(wanted: Wanted) -> str:
     return " AND ".join(f"({' OR '.join(_term(name, value) for value in values)})" for name, values in choices)
 
 
+def query_of_keys(beginning: str) -> str:
+    """For the documents with an access key that begins like this."""
+    return _term("access_key", beginning) + "*"
+
+
 @lru_cache(maxsize=4096)
 def _shared_terms(*values: str | None) -> str:
     names = ("issuer_tax_id", *_SHARED)

@@ -84,7 +84,7 @@ async def test_the_store_refuses_a_changelog_with_a_hole_a_later_format_or_other
     (row,) = table.read(TOPICS.rows)
     for offset, value, error in (
         (2, row.value, NeedsOperatorError),
-        (1, b"\x03" + row.value[1:], NeedsOperatorError),
+        (1, bytes([row.value[0] + 1]) + row.value[1:], NeedsOperatorError),
         (0, row.value + b"!", ForeignStoreError),
     ):
         with pytest.raises(error):

@@ -109,8 +109,8 @@ async def test_a_malformed_hop_header_is_ignored(table, header):
 
 
 async def test_a_hop_of_a_later_format_stops_the_worker(table):
-    table.append(TOPICS.deliveries, 0, b"key", b"{}", [("fiscalstream-hop", b"3:new-kind:")])
-    with pytest.raises(NeedsOperatorError, match=r"hop of format 3.*upgrade"):
+    table.append(TOPICS.deliveries, 0, b"key", b"{}", [("fiscalstream-hop", b"4:new-kind:")])
+    with pytest.raises(NeedsOperatorError, match=r"hop of format 4.*upgrade"):
         await table.run()
 
 

@@ -6,10 +6,10 @@ from fiscalstream.lifecycle import facts
 from fiscalstream.lifecycle.codes import Meaning
 from fiscalstream.models import FLAGS, STATUSES
 from tests.rules.folding import fact_of, folded
-from tests.support.random_facts import random_facts
+from tests.support.random_facts import random_facts, with_files
 
 SEEDS = range(1500)
-OF_FACTS = set(FLAGS) - {"unreadable_event", "test_environment"}
+OF_FACTS = set(FLAGS) - {"unreadable_event"}
 
 
 def test_any_order_and_any_repetition_of_any_facts_give_one_document():
@@ -17,6 +17,8 @@ def test_any_order_and_any_repetition_of_any_facts_give_one_document():
     for seed in SEEDS:
         chance = Random(seed)
         deliveries = random_facts(chance)
+        if seed % 4 == 0:
+            deliveries = with_files(chance, deliveries)
         expected = folded(deliveries)
         flags |= set(expected["flags"])
         statuses.add(expected["status"])
@@ -24,7 +26,9 @@ def test_any_order_and_any_repetition_of_any_facts_give_one_document():
             again = deliveries + chance.choices(deliveries, k=chance.randrange(4))
             chance.shuffle(again)
             assert folded(again) == expected, f"seed {seed}"
-    assert (flags, statuses) == (OF_FACTS, set(STATUSES) - {"merged", "withdrawn"}), "the facts are too tame to mean much"
+    assert (flags, statuses) == (OF_FACTS, set(STATUSES) - {"merged", "withdrawn"}), (
+        "the facts are too tame to mean much"
+    )
 
 
 @pytest.mark.parametrize("kind", ["nfe", "nfce", "nfse"])

@@ -8,7 +8,7 @@ A set view gives a short list of rows, and those of all partitions are put toget
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from streams.queries.views import attention, books, documents, events, feed, keys
+from streams.queries.views import attention, books, documents, events, feed, imports, keys
 from streams.queries.views.base import Entries
 
 # Workers ask each other by these names.
@@ -25,12 +25,17 @@ LISTS: dict[str, Callable[..., Entries]] = {
 }
 SETS: dict[str, Callable[..., Iterable[Any]]] = {
     "attention_counts": attention.attention_counts,
+    "batches": imports.batches,
     "books_without_issuer": books.books_without_issuer,
     "companies_of": books.companies_of,
     "issuers_of": books.issuers_of,
     "key_statuses": keys.key_statuses,
+    "known_keys": keys.known_keys,
     "month_bounds": books.month_bounds,
     "number_before": books.number_before,
+    "number_bounds": books.number_bounds,
     "number_uses": books.number_uses,
+    "own_issuers": imports.own_issuers,
     "totals": feed.totals,
+    "voids": imports.voids,
 }

@@ -2,21 +2,27 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
+from itertools import product
 from sqlite3 import Connection
 from typing import Any
 
-from fiscalstream.lifecycle.books import NO_NUMBER, BookId
+from fiscalstream.lifecycle.books import IMPORTED, NO_NUMBER, TEST, BookId
 from fiscalstream.times import to_millis
 from streams.queries.views.base import Entries, Position, as_json
+from streams.queries.views.imports import STANDS
 from streams.store.row import document_in
 
 _EACH = "(SELECT value FROM json_each(?))"
+_IS_REAL = f"standing != '{TEST}'"
+_NUMBERS_ABOVE = f"SELECT number FROM numbers WHERE book = ? AND number > ? AND {_IS_REAL}"
 _ROW = "(SELECT value FROM documents d JOIN rows ON rows.id = d.row WHERE d.seq = n.seq)"
 
 
 def books(db: Connection, after: Position | None, month: str, app: str | None, issuer: str | None) -> Entries:
     """The books that a month touches, less those with no issuer."""
-    query = "SELECT book FROM books WHERE month = ? AND book > ? ORDER BY book"
+    query = """
+        SELECT book FROM books WHERE month = ?1 AND book > ?2
+        UNION SELECT book FROM voids WHERE month = ?1 AND book > ?2 ORDER BY book"""
     for (name,) in db.execute(query, (month, after[0] if after else "")):
         book = BookId.named(name)
         if book.company_id is None and app in (None, book.app) and issuer in (None, book.issuer):
@@ -37,14 +43,27 @@ def issuers_of(db: Connection, companies: list[str]) -> Iterable[tuple[str, str,
     return db.execute(f"SELECT company, issuer, state FROM issuers WHERE company IN {_EACH}", (as_json(companies),))
 
 
-def month_bounds(db: Connection, names: list[str], month: str) -> Iterable[tuple[int | None, int | None, int | None]]:
-    """The month's numbers lie between the first two. The third is 1 if a result of any month told of the book."""
+def month_bounds(db: Connection, names: list[str], month: str) -> Iterable[tuple[int | None, ...]]:
+    """The month's numbers lie between the first two.
+
+    The others are 1 if, in any month, the book has a result; an imported note; a voided range.
+    """
     bounds = "min(CASE month WHEN ?1 THEN low END), max(CASE month WHEN ?1 THEN high END), max(own)"
-    return db.execute(f"SELECT {bounds} FROM books WHERE book IN {_EACH}", (month, as_json(names)))
+    of_book = "WHERE book IN (SELECT value FROM json_each(?2))"
+    imported = f"EXISTS (SELECT 1 FROM numbers INDEXED BY numbers_imported {of_book} AND key_only = {IMPORTED})"
+    voided = f"EXISTS (SELECT 1 FROM voids one {of_book} AND {STANDS})"
+    return db.execute(f"SELECT {bounds}, {imported}, {voided} FROM books {of_book}", (month, as_json(names)))
+
+
+def number_bounds(db: Connection, names: list[str]) -> Iterator[int]:
+    """The lowest and the highest number of any month."""
+    for name, direction in product(names, ("ASC", "DESC")):
+        query = f"{_NUMBERS_ABOVE} ORDER BY number {direction} LIMIT 1"
+        yield from (found for (found,) in db.execute(query, (name, NO_NUMBER)))
 
 
 def number_before(db: Connection, names: list[str], number: int) -> Iterator[int]:
-    query = "SELECT number FROM numbers WHERE book = ? AND number > ? AND number < ? ORDER BY number DESC LIMIT 1"
+    query = f"{_NUMBERS_ABOVE} AND number < ? ORDER BY number DESC LIMIT 1"
     return (found for name in names for (found,) in db.execute(query, (name, NO_NUMBER, number)))
 
 
@@ -54,7 +73,7 @@ def numbers(
     """The entries of every month from `low` to `high`. Those of the month `documents_of` come with their documents."""
     query = f"""
         SELECT number, key, seq, month, standing, key_only, CASE month WHEN ? THEN {_ROW} END FROM numbers n
-        WHERE book = ? AND (number, key, seq, month, standing) > (?, ?, ?, ?, ?) AND number <= ?
+        WHERE book = ? AND (number, key, seq, month, standing) > (?, ?, ?, ?, ?) AND number <= ? AND {_IS_REAL}
         ORDER BY number, key, seq, month, standing"""
     start = after[:5] if after else (low, "", 0, "", "")
     found = [db.execute(query, (documents_of, name, *start, high)) for name in names]
@@ -67,7 +86,7 @@ def number_uses(db: Connection, wanted: list[list[Any]]) -> Iterator[tuple[int, 
     query = f"""
         SELECT json_extract(one.value, '$[0]'), standing, {_ROW}, n.key FROM json_each(?) one CROSS JOIN numbers n
         ON book = json_extract(one.value, '$[1]') AND number = json_extract(one.value, '$[2]')
-        WHERE NOT key_only AND standing != 'attempt'"""
+        WHERE NOT key_only AND standing != 'attempt' AND {_IS_REAL}"""
     for tag, standing, value, key in db.execute(query, (as_json(wanted),)):
         document = document_in(value)
         holder = next((other for other in document["other_keys"] if other["access_key"] == key), document)

@@ -5,23 +5,29 @@ from sqlite3 import Connection
 
 import orjson
 
-from fiscalstream.lifecycle.events import DEAD_LETTER
+from fiscalstream.lifecycle import reports
+from fiscalstream.lifecycle.events import DEAD_LETTER, KEY_JOINED, RULES_CHANGED
 from fiscalstream.lifecycle.facts import NO_TIME
 from fiscalstream.tffiscal.reader import payload_of, stored_fact
 from fiscalstream.tffiscal.values import UnreadableError
 from fiscalstream.times import write_time
-from streams.queries.views.base import NEWEST, Entries, Position, as_json, newest_first
+from streams.queries.views.base import NEWEST, SKIPPED, Entries, Position, as_json, newest_first
 from streams.store.partition import PARTITION_BITS
-from streams.store.row import decode
+from streams.store.row import REPEAT, decode
+
+_JOINED_BY = {RULES_CHANGED.event_type: RULES_CHANGED.origin, KEY_JOINED: reports.ORIGIN}
 
 
 def history(db: Connection, after: Position | None, subject: str) -> Entries:
-    """Every event, and whatever else caused a version: a claim, a dead letter or new rules."""
+    """Every event and undone batch, and whatever else caused a version, such as a claim or new rules."""
     query = """
-        SELECT offset, value FROM rows WHERE subject = ? AND offset > ? AND (type IN ('event', 'taken') OR seq)
-        ORDER BY offset"""
+        SELECT offset, value FROM rows WHERE subject = ? AND offset > ?
+        AND (type IN ('event', 'taken', 'undone') OR seq) ORDER BY offset"""
     for offset, value in db.execute(query, (subject, after[0] if after else -1)):
         row = decode(value)
+        if row.reason == REPEAT and not row.record:
+            yield [offset], SKIPPED
+            continue
         document, payload = row.document(), b"null"
         fact = stored_fact(row.delivery) if row.type in ("event", "taken", "claim") else None
         if row.type not in ("joined", "rederived"):
@@ -31,7 +37,7 @@ def history(db: Connection, after: Position | None, subject: str) -> Entries:
             "event_id": row.name if row.type == "dead" else row.event_id,
             "event_type": DEAD_LETTER if row.type == "dead" else row.event_type,
             "received_at": row.delivery.received_at,
-            "origin": "rules" if row.type == "joined" else row.delivery.origin,
+            "origin": _JOINED_BY[row.event_type] if row.type == "joined" else row.delivery.origin,
             "payload": orjson.Fragment(payload),
             "version": document and document["version"],
             "occurred_at": write_time(fact.order[0]) if fact and fact.order[0] is not NO_TIME else None,

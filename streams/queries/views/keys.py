@@ -5,8 +5,20 @@ from sqlite3 import Connection
 
 from fiscalstream.lifecycle import keys
 from fiscalstream.lifecycle.fields import State
+from fiscalstream.tffiscal.catalogue import KINDS
 from streams.queries.views.base import newest_first
 from streams.store.row import document_in
+
+
+def known_keys(db: Connection, wanted: list[str], app: str | None) -> Iterator[tuple[str, bool, list[State]]]:
+    """For each document that has one of the keys: the key, whether its imports would reach it by id, and its files."""
+    asked, filters = set(wanted), {"app": [app]} if app else {}
+    for _, value in newest_first(db, "documents", "document_terms", None, filters | {"access_key": wanted}):
+        document = document_in(value)
+        for holder in (document, *document["other_keys"]):
+            if (key := holder["access_key"]) in asked:
+                is_of_its_kind = KINDS[document["kind"]].model == (key[20:22] if len(key) == 44 else None)
+                yield key, is_of_its_kind and document["id"] is not None, holder["files"]
 
 
 def key_statuses(db: Connection, key: str, app: str | None) -> Iterator[State | None]:

@@ -1,0 +1,41 @@
+"""Sets of numbers, as lists of [first, last] in rising order that neither overlap nor touch."""
+
+from collections.abc import Iterable, Sequence
+
+Ranges = list[list[int]]
+
+
+def extend(ranges: Ranges, first: int, last: int) -> None:
+    """Adds a range that begins no lower than any other."""
+    if ranges and ranges[-1][1] >= first - 1:
+        ranges[-1][1] = max(ranges[-1][1], last)
+    else:
+        ranges.append([first, last])
+
+
+def union(any_ranges: Iterable[Sequence[int]]) -> Ranges:
+    joined: Ranges = []
+    for first, last in sorted(map(tuple, any_ranges)):
+        extend(joined, first, last)
+    return joined
+
+
+def without(ranges: Ranges, removed: Ranges) -> Ranges:
+    left: Ranges = []
+    position = 0
+    for first, last in ranges:
+        while position < len(removed) and removed[position][0] <= last:
+            low, high = removed[position]
+            if low > first:
+                left.append([first, low - 1])
+            first = max(first, high + 1)
+            if high > last:  # it may reach into the next range too
+                break
+            position += 1
+        if first <= last:
+            left.append([first, last])
+    return left
+
+
+def common(some: Ranges, others: Ranges) -> Ranges:
+    return without(some, without(some, others))

@@ -1,0 +1,37 @@
+"""What imports have brought. Each partition knows which batches are undone, and leaves their entries out."""
+
+from collections.abc import Iterable, Iterator
+from sqlite3 import Connection
+from typing import Any
+
+import orjson
+
+from fiscalstream.lifecycle.books import app_of
+from streams.queries.views.base import as_json
+from streams.store.row import decode
+
+STANDS = "NOT EXISTS (SELECT 1 FROM marks WHERE marks.name = batch AND marks.at >= one.at)"
+
+
+def batches(db: Connection, app: str | None) -> Iterable[tuple[str, str, int, int, int]]:
+    """Each run: its app, its name, when it began, its records here, and whether it stands."""
+    return db.execute(f"SELECT app, name, at, records, {STANDS} FROM batches one WHERE app = coalesce(?, app)", (app,))
+
+
+def own_issuers(db: Connection) -> set[tuple[str, str]]:
+    """Each app, with an issuer that has results of its own there or that an import has named."""
+    named = db.execute(f"SELECT app, issuer FROM named_issuers one WHERE {STANDS}")
+    return {
+        *named,
+        *((app_of(company), issuer) for company, issuer in db.execute("SELECT company, issuer FROM issuers")),
+    }
+
+
+def voids(db: Connection, names: list[str], low: int, high: int, month: str) -> Iterator[tuple[bool, dict[str, Any]]]:
+    """A book's voided ranges that reach between two numbers or were voided in the month, each after whether it was."""
+    query = f"""
+        SELECT month = :month, value FROM voids one JOIN rows ON rows.id = row
+        WHERE book IN (SELECT value FROM json_each(:names)) AND (last >= :low AND first <= :high OR month = :month)
+        AND {STANDS}"""
+    for is_of_month, value in db.execute(query, {"names": as_json(names), "low": low, "high": high, "month": month}):
+        yield is_of_month, orjson.loads(decode(value).delivery.body)
