@@ -1,6 +1,7 @@
 """The worker as a process: its parts, started and stopped in order."""
 
 import asyncio
+import os
 import resource
 import socket
 import sqlite3
@@ -48,6 +49,7 @@ async def serve(settings: Settings, host: str, port: int, directory: Path) -> No
     membership = Membership(str(url), settings.session_timeout)
     worker = Worker(settings, membership, Metrics(), Watchdog(settings.stall_timeout, membership))
     _allow_open_files()
+    os.environ["TMPDIR"] = str(directory.resolve())  # the XLSX library keeps whole sheets there, and /tmp may be memory
     with hosting.exclusive(directory), hosting.listen(host, port) as listener:
         async with serving(worker, listener):
             log.info("Worker listening", url=membership.url)

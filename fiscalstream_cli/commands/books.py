@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.filesize import decimal
 
 import fiscalstream
 from fiscalstream import tax_ids
+from fiscalstream.errors import BadRequestError
 from fiscalstream.filters import AttentionCriteria, IssuerFilters
 from fiscalstream.models import AttentionItem, Book
 from fiscalstream.times import write_time
@@ -44,20 +44,21 @@ def attention(json: output.Json = False, **filters: Any) -> None:
 def month(
     month: Annotated[str, typer.Argument(metavar="YYYY-MM", help="The issuer's own month.")],
     file: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Save one row per access key, as FILE.xlsx or FILE.csv.")
+        Path | None,
+        typer.Option("--output", "-o", help="Save the accountant's package as FILE.zip, or the rows as .xlsx or .csv."),
     ] = None,
+    pdf: Annotated[bool, typer.Option("--pdf", help="Add the PDFs to the package.")] = False,
     json: output.Json = False,
     **filters: Any,
 ) -> None:
-    """Show a month's counts and possible gaps in numbering, or save its documents for a spreadsheet."""
+    """Show a month's counts and possible gaps in numbering, or save its files or its rows."""
+    if pdf and not (file and file.suffix.lower() == ".zip"):
+        raise BadRequestError("--pdf is for the package: add -o FILE.zip")
     if file:
-        from fiscalstream_cli.export import save
+        from fiscalstream_cli.export import report_saved, save_month
 
-        size = save(file, month, filters)
-        if json:
-            output.print_json({"file": output.plain(file), "bytes": size})
-        else:
-            output.console().print(f"Saved {output.plain(file)} ({decimal(size)}).")
+        wanted = filters | {"pdf": "true" if pdf else None}
+        report_saved(file, asyncio.run(save_month(fiscalstream.load_settings(), file, month, wanted)), as_json=json)
         return
 
     async def fetch() -> list[Book]:
@@ -71,8 +72,8 @@ def month(
         for book in books:
             output.print_json(book.model_dump(mode="json"))
     elif books:
-        headings = ("app", "issuer", "state", "kind", "series", "first", "last", "counts", "possible gaps", "doubtful")
-        output.print_table(headings, map(_book_row, books))
+        headings = ("app", "issuer", "state", "kind", "series", "first", "last", "counts")
+        output.print_table((*headings, "possible gaps", "doubtful", "voided"), map(_book_row, books))
     else:
         output.console().print(f"No number was used in {month}.")
 
@@ -80,15 +81,16 @@ def month(
 def _attention_row(item: AttentionItem) -> tuple[object, ...]:
     document = item.document
     reason = document.reason or document.cancel_refusal
-    detail = " ".join(filter(None, [*document.flags, *((reason.code, reason.message) if reason else ())]))
+    missing = document.xml_missing.why if item.why == "xml_missing" and document.xml_missing else None
+    detail = " ".join(filter(None, [missing, *document.flags, *((reason.code, reason.message) if reason else ())]))
     return item.why, write_time(item.since.replace(microsecond=0)), document.subject, document.status, detail
 
 
 def _book_row(book: Book) -> tuple[object, ...]:
     counts = ", ".join(f"{n} {status}" for status, n in book.counts.items())
     issuer = tax_ids.formatted(book.issuer_tax_id, book.series) if book.issuer_tax_id else f"company {book.company_id}"
-    gaps, doubtful = (
+    unused = (
         ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in ranges) or "none"
-        for ranges in (book.gaps, book.doubtful)
+        for ranges in (book.gaps, book.doubtful, book.voided)
     )
-    return book.app, issuer, book.state, book.kind, book.series, book.first, book.last, counts, gaps, doubtful
+    return book.app, issuer, book.state, book.kind, book.series, book.first, book.last, counts, *unused

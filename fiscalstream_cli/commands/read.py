@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from contextlib import aclosing
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
@@ -13,7 +14,17 @@ import fiscalstream
 from fiscalstream import limits
 from fiscalstream.errors import BadRequestError
 from fiscalstream.filters import DocumentCriteria
-from fiscalstream.models import CLEARANCES, STATUSES, Change, Document, HistoryEntry, KeyStatus, Notice, Record
+from fiscalstream.models import (
+    CLEARANCES,
+    STATUSES,
+    Change,
+    Document,
+    HistoryEntry,
+    KeyStatus,
+    Notice,
+    OtherKey,
+    Record,
+)
 from fiscalstream.tffiscal.catalogue import KINDS
 from fiscalstream_cli import output
 from fiscalstream_cli.commands.services import configured
@@ -100,6 +111,40 @@ def get(
         )
 
 
+@app.command(rich_help_panel=_PANEL)
+def download(
+    name: Annotated[list[str], typer.Argument(help="A subject, an id, a number, or an access key as pasted.")],
+    pdf: Annotated[bool, typer.Option("--pdf", help="Save the PDF instead.")] = False,
+    target: Annotated[Path, typer.Option("--output", "-o", help="A file, or a folder that exists.")] = Path(),
+    as_json: Json = False,
+) -> None:
+    """Save a document's XML from the archive, under the name that accountants expect."""
+    from fiscalstream.file_names import file_name
+    from fiscalstream_cli.export import replacing, report_saved
+
+    form = "pdf" if pdf else "xml"
+
+    async def fetch() -> tuple[str, bytes]:
+        async with fiscalstream.Client(configured()) as client:
+            found = await _named(client, " ".join(name))
+            keys = {key.access_key if key else one.access_key for key, one in found}
+            if len(keys) > 1:
+                raise BadRequestError("several documents match: give the access key, which `fiscalstream get` shows")
+            (access_key,) = keys
+            holders = [holder for _, one in found for holder in _holders(one, access_key)]
+            for file in (file for holder in holders for file in holder.files if file.kind == form):
+                if access_key and (content := await (client.pdf if pdf else client.xml)(access_key)):
+                    return file_name(access_key, file.model_dump()), content
+            why = next((f" ({one.xml_missing.why})" for one in holders if one.xml_missing and not pdf), "")
+            raise BadRequestError(f"the archive holds no {form.upper()} of it{plain(why)}: see docs/archive.md")
+
+    usual_name, content = uvloop.run(fetch())
+    file = target / usual_name if target.is_dir() else target
+    with replacing(file) as written:
+        written.write(content)
+    report_saved(file, len(content), as_json=as_json)
+
+
 @app.command("list", rich_help_panel=_PANEL)
 @filter_options(DocumentCriteria)
 def list_documents(
@@ -170,6 +215,11 @@ async def _named(client: "Client", name: str) -> list[tuple[KeyStatus | None, Do
     return found
 
 
+def _holders(document: Document, access_key: str | None) -> list[Document | OtherKey]:
+    every: list[Document | OtherKey] = [document, *document.other_keys]
+    return [one for one in every if one.access_key == access_key]
+
+
 def _check(option: str, value: str | None, choices: Collection[str]) -> None:
     if value is not None and value not in choices:
         raise BadRequestError(f"--{option} is not valid: use one of {', '.join(choices)}")
@@ -181,6 +231,8 @@ def _fields(fields: dict[str, Any], within: str = "") -> Iterator[tuple[str, obj
             yield from _fields(value, f"{name}.")
         elif name == "other_keys":
             yield from ((name, f"{other['access_key']} {other['status']}") for other in value)
+        elif name == "files":
+            yield name, ", ".join(" ".join(filter(None, (file["kind"], file["event_type"]))) for file in value)
         elif isinstance(value, list):
             yield within + name, ", ".join(v if isinstance(v, str) else orjson.dumps(v).decode() for v in value)
         else:

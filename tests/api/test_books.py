@@ -145,7 +145,7 @@ async def rows(cluster, path):
     first, second = [await download(cluster, path, worker) for worker in cluster.workers]
     assert first == second
     reader = csv.DictReader(io.StringIO(first.decode("utf-8-sig"), newline=""))
-    assert reader.fieldnames == list(Document.model_fields)
+    assert reader.fieldnames == [name for name in Document.model_fields if name != "tried_links"]
     return list(reader)
 
 
@@ -222,7 +222,7 @@ async def test_the_command_saves_the_form_that_the_name_asks_for(cluster, comman
     await command("month", "2026-12", "--app", "lab", "-o", tmp_path / "dezembro.XLSX")
     assert (tmp_path / "dezembro.csv").read_bytes() == await download(cluster, "2026-12.csv?app=lab")
     sheet = ZipFile(tmp_path / "dezembro.XLSX").read("xl/worksheets/sheet1.xml")
-    assert sheet.count(b"<row>") == 1 + len(await rows(cluster, "2026-12.csv?app=lab"))
+    assert sheet.count(b"<row ") == 1 + len(await rows(cluster, "2026-12.csv?app=lab"))
 
     for month, name, fault in (("2026-12", "a.pdf", r"\.xlsx or \.csv"), ("12/2026", "a.csv", "YYYY-MM")):
         with pytest.raises(BadRequestError, match=fault):

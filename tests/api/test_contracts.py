@@ -97,12 +97,13 @@ async def test_real_answers_fit_openapi_and_have_no_field_that_the_models_lack(c
     by_key = next(d for d in published if not d["id"])
     for operation in (operation for operation in OPERATIONS if not isinstance(operation.answer, str)):
         names = by_key if "{access_key}" in operation.path else by_id
-        status, answer = await cluster.view(operation.path.format(**names | {"month": "2026-12"}))
+        query = f"?access_keys={by_key['access_key']}" if operation.path == "/v1/keys" else ""
+        status, answer = await cluster.view(operation.path.format(**names | {"month": "2026-12"}) + query)
         assert status == 200
         schema = spec["paths"][operation.path]["get"]["responses"]["200"]["content"]["application/json"]["schema"]
         validator(schema | {"components": spec["components"]}).validate(answer)
         items = answer["items"] if operation.is_list else [answer]
-        assert items
+        assert items or operation.path == "/v1/imports"  # test_package.py has a batch
         assert [operation.answer.model_validate(item).model_dump(mode="json") for item in items] == items
 
 

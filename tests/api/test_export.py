@@ -13,13 +13,13 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from fiscalstream.errors import TryAgainError
+from fiscalstream.errors import NeedsOperatorError, TryAgainError
 from fiscalstream.lifecycle.fields import BLANK
 from streams.queries import books
 from streams.web.api import routes
 from streams.web.api.context import WORKER
 from streams.web.api.problems import as_problems
-from streams.web.export import as_csv, as_xlsx, download
+from streams.web.export import as_csv, as_xlsx, download, workbook
 from streams.web.export.cells import HEADER, cells
 
 KEY = "35261211222333000181650010000000011101234567"
@@ -37,7 +37,8 @@ async def encoded(form, *batches):
         for batch in batches:
             yield batch
 
-    return b"".join([chunk async for chunk in form.encode(given())])
+    chunks = as_xlsx.encode(given(), None) if form is as_xlsx else form.encode(given())
+    return b"".join([chunk async for chunk in chunks])
 
 
 def sheets(fods):
@@ -86,7 +87,7 @@ async def test_libreoffice_finds_accents_and_no_formula_in_a_csv(libreoffice, tm
 
 
 async def test_libreoffice_reads_a_workbook_cell_for_cell_over_several_sheets(libreoffice, tmp_path, monkeypatch):
-    monkeypatch.setattr(as_xlsx, "SHEET_ROWS", 6)
+    monkeypatch.setattr(workbook, "SHEET_ROWS", 5)
     rows = [row(text) for text in TEXTS + FORMULAS[:4]]
     (file := tmp_path / "month.xlsx").write_bytes(await encoded(as_xlsx, rows[:3], rows[3:], [row("a\0\x1b\uffffb")]))
     (empty := tmp_path / "empty.xlsx").write_bytes(await encoded(as_xlsx))
@@ -106,12 +107,17 @@ async def test_a_workbook_is_well_formed_whatever_its_text_and_no_cell_is_longer
     assert long == "😀" * 16_383 + "…"
 
 
-@pytest.mark.parametrize(("limit", "value", "expected"), [("SHEET_ROWS", 3, [3, 3]), ("_SHEET_BYTES", 9000, [3, 3])])
-async def test_a_full_sheet_is_followed_by_another_only_if_rows_remain(monkeypatch, limit, value, expected):
-    monkeypatch.setattr(as_xlsx, limit, value)
-    batch = [row("x" * 1500)] * 2
-    package = ZipFile(io.BytesIO(await encoded(as_xlsx, batch, batch)))
-    assert [package.read(name).count(b"<row>") for name in package.namelist() if "sheets/" in name] == expected
+@pytest.mark.parametrize(("rows", "expected"), [(600, [301, 301]), (601, [301, 301, 2])])
+async def test_a_full_sheet_is_followed_by_another_only_if_rows_remain(monkeypatch, rows, expected):
+    monkeypatch.setattr(workbook, "SHEET_ROWS", 300)
+    package = ZipFile(io.BytesIO(await encoded(as_xlsx, [row("x")] * rows)))
+    assert [package.read(name).count(b"<row ") for name in package.namelist() if "sheets/" in name] == expected
+
+
+async def test_a_temporary_file_that_the_library_cannot_write_is_an_ordinary_error(monkeypatch, tmp_path):
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "missing"))
+    with pytest.raises(NeedsOperatorError, match="disk"):
+        await encoded(as_xlsx, [row("x")])
 
 
 @pytest.fixture
@@ -167,7 +173,7 @@ async def test_a_workbook_that_broke_off_does_not_open():
 
     received = io.BytesIO()
     with pytest.raises(TryAgainError):  # noqa: PT012
-        async for chunk in as_xlsx.encode(broken()):
+        async for chunk in as_xlsx.encode(broken(), None):
             received.write(chunk)
     with pytest.raises(BadZipFile):
         ZipFile(received)

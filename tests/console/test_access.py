@@ -15,6 +15,7 @@ from tests.support.stack import API_TOKEN
 from tests.support.table import waiting_worker
 
 PAGES = ["/console" + route.path for page in (overview, search, document, month, lists) for route in page.routes]
+PAGES[PAGES.index("/console/file")] += "?form=xml&key=1"
 
 
 def cookie(token=API_TOKEN, lasts=600):

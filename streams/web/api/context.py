@@ -2,9 +2,11 @@
 
 import hmac
 from dataclasses import dataclass
+from functools import cached_property
 
 from aiohttp import web
 
+from fiscalstream.archive.storage import Archive
 from fiscalstream.errors import TryAgainError
 from fiscalstream.settings import Settings
 from streams.queries.queries import Queries
@@ -27,6 +29,11 @@ class Worker:
         if self.started is None:
             raise TryAgainError("a worker is waiting for Kafka")
         return self.started
+
+    @cached_property
+    def archive(self) -> Archive:
+        """Raises NeedsOperatorError without ARCHIVE_URL, so ask for it only when there is a file to read."""
+        return Archive.of(self.settings)
 
     def is_api_token(self, given: str) -> bool:
         token = self.settings.required_api_token()

@@ -1,7 +1,11 @@
 """What each route of the query API answers. A handler gets the request and its validated filters."""
 
+from collections.abc import Sequence
+from typing import Annotated
+
 import orjson
 from aiohttp import web
+from pydantic import Field
 
 from fiscalstream import filters, subjects
 from fiscalstream.errors import BadRequestError
@@ -9,7 +13,14 @@ from streams.queries import books
 from streams.queries.queries import Queries
 from streams.web.api.context import WORKER
 from streams.web.api.problems import problem
-from streams.web.export.download import month_file
+from streams.web.export import files
+from streams.web.export.download import month_file, month_package
+from streams.web.export.package import PackageFilters
+
+
+class KeysFilters(filters.AppFilter):
+    access_keys: Annotated[str, Field(pattern=r"^[0-9A-Z]{44,50}(,[0-9A-Z]{44,50})*$")] | None = None
+    """Bare, and separated by commas."""
 
 
 async def documents(request: web.Request, wanted: filters.DocumentFilters) -> web.Response:
@@ -26,6 +37,30 @@ async def key(request: web.Request, wanted: filters.AppFilter) -> web.Response:
     if found := await _queries(request).key(access_key, wanted.app):
         return json_response(orjson.dumps(found))
     return problem(404, f"no event about the access key {access_key} has arrived")
+
+
+async def known_keys(request: web.Request, wanted: KeysFilters) -> web.Response:
+    keys = wanted.access_keys.split(",") if wanted.access_keys else []
+    return _whole_list(await _queries(request).known_keys(wanted.app, keys))
+
+
+async def file_of_key(form: files.Form, request: web.Request, wanted: filters.AppFilter) -> web.Response:
+    access_key = filters.KeyInPath.of(request.match_info.items()).access_key
+    found = await files.of_key(request.config_dict[WORKER], form, access_key, wanted.app)
+    return _no_file(form, access_key) if found is None else found
+
+
+async def file_of_subject(form: files.Form, request: web.Request, _: filters.Filters) -> web.Response:
+    found = await files.of_subject(request.config_dict[WORKER], form, subject := _subject(request))
+    return _no_file(form, subject) if found is None else found
+
+
+async def imports(request: web.Request, wanted: filters.AppFilter) -> web.Response:
+    return _whole_list(await _queries(request).imports(wanted.app))
+
+
+async def issuers(request: web.Request, wanted: filters.AppFilter) -> web.Response:
+    return _whole_list(await _queries(request).own_issuers(wanted.app))
 
 
 async def history(request: web.Request, paging: filters.Paging) -> web.Response:
@@ -59,6 +94,10 @@ async def month_as_xlsx(request: web.Request, wanted: filters.IssuerFilters) -> 
     return await month_file(request, request.match_info["month"], "xlsx", wanted)
 
 
+async def month_as_zip(request: web.Request, wanted: PackageFilters) -> web.StreamResponse:
+    return await month_package(request, request.match_info["month"], wanted)
+
+
 async def month(request: web.Request, wanted: filters.BookFilters) -> web.Response:
     return json_response((await books.summaries(_queries(request).router, request.match_info["month"], wanted)).json())
 
@@ -76,6 +115,10 @@ def json_response(body: bytes) -> web.Response:
     return web.Response(body=body, content_type="application/json", headers={"Cache-Control": "no-store"})
 
 
+def _whole_list(items: Sequence[object]) -> web.Response:
+    return json_response(orjson.dumps({"items": items, "next": None}))
+
+
 def _queries(request: web.Request) -> Queries:
     return request.config_dict[WORKER].queries
 
@@ -87,3 +130,7 @@ def _subject(request: web.Request) -> str:
 
 def _unknown(subject: str) -> web.Response:
     return problem(404, f"no document has the subject {subject}: /v1/documents?id= searches by id")
+
+
+def _no_file(form: files.Form, name: str) -> web.Response:
+    return problem(404, f"the archive holds no {form.upper()} of {name}")

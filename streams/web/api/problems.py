@@ -6,7 +6,7 @@ import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from fiscalstream.errors import BadRequestError, TryAgainError
+from fiscalstream.errors import BadRequestError, NeedsOperatorError, TryAgainError
 from fiscalstream.logs import RateLimitedLog
 
 RETRY_AFTER = {"Retry-After": "2"}
@@ -29,6 +29,9 @@ async def as_problems(request: web.Request, handler: Handler) -> web.StreamRespo
         return problem(400, str(error))
     except TryAgainError as error:
         return problem(503, str(error), RETRY_AFTER)
+    except NeedsOperatorError as error:
+        _log.warn("A query needs an operator", cause=str(error))
+        return problem(500, str(error))
     except web.HTTPError as error:
         allow = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else None
         return problem(error.status, "/openapi.json describes the API", allow)

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from aiohttp import web
@@ -12,7 +13,7 @@ from fiscalstream.filters import Filters
 from streams.queries.router import PEER_PATH
 from streams.web.api import handlers
 from streams.web.api.access import API_TOKEN, Access
-from streams.web.export import as_csv, as_xlsx
+from streams.web.export import as_csv, as_xlsx, files, package
 
 Answer = type[models.Record] | str  # a model, or the media type of a file
 
@@ -46,6 +47,16 @@ ROUTES = (
           "getDocument", "A document, as in its last status record", models.Document),
     Route("GET", "/v1/keys/{access_key}", handlers.key, filters.AppFilter,
           "getKey", "The status of one access key, whichever key its document shows now", models.KeyStatus),
+    Route("GET", "/v1/keys", handlers.known_keys, handlers.KeysFilters,
+          "listKnownKeys", "Those of the given access keys that some document has", models.KnownKey, is_list=True),
+    Route("GET", "/v1/xml/{access_key}", partial(handlers.file_of_key, "xml"), filters.AppFilter,
+          "getXmlOfKey", "The archived XML of an access key", files.CONTENT_TYPES["xml"]),
+    Route("GET", "/v1/xml/{subject}", partial(handlers.file_of_subject, "xml"), Filters,
+          "getXml", "The archived XML of the key that a document shows", files.CONTENT_TYPES["xml"]),
+    Route("GET", "/v1/pdf/{access_key}", partial(handlers.file_of_key, "pdf"), filters.AppFilter,
+          "getPdfOfKey", "The archived PDF of an access key", files.CONTENT_TYPES["pdf"]),
+    Route("GET", "/v1/pdf/{subject}", partial(handlers.file_of_subject, "pdf"), Filters,
+          "getPdf", "The archived PDF of the key that a document shows", files.CONTENT_TYPES["pdf"]),
     Route("GET", "/v1/history/{subject}", handlers.history, filters.Paging,
           "listHistory", "A document's distinct events, in the order applied", models.HistoryEntry, is_list=True),
     Route("GET", "/v1/notices", handlers.notices, filters.NoticeFilters,
@@ -54,12 +65,18 @@ ROUTES = (
           "listDeadLetters", "Dead letters that no replay has resolved, newest first", models.DeadLetter, is_list=True),
     Route("GET", "/v1/feed", handlers.feed, Filters,
           "getFeed", "When new events last came, and how far the workers lag", models.Feed),
+    Route("GET", "/v1/imports", handlers.imports, filters.AppFilter,
+          "listImports", "The batches that were imported", models.ImportBatch, is_list=True),
+    Route("GET", "/v1/issuers", handlers.issuers, filters.AppFilter,
+          "listOwnIssuers", "The company's own tax ids, as the strings in `items`"),
     Route("GET", "/v1/attention", handlers.attention, filters.AttentionFilters,
           "listAttention", "Documents that need somebody, oldest first", models.AttentionItem, is_list=True),
     Route("GET", "/v1/months/{month}.csv", handlers.month_as_csv, filters.IssuerFilters,
           "getMonthAsCsv", "One row for each access key that used up a number", as_csv.CONTENT_TYPE),
     Route("GET", "/v1/months/{month}.xlsx", handlers.month_as_xlsx, filters.IssuerFilters,
           "getMonthAsXlsx", "The same rows, as a workbook", as_xlsx.CONTENT_TYPE),
+    Route("GET", "/v1/months/{month}.zip", handlers.month_as_zip, package.PackageFilters,
+          "getMonthAsZip", "The accountant's package: the month's XML files, with a summary", package.CONTENT_TYPE),
     Route("GET", "/v1/months/{month}", handlers.month, filters.BookFilters,
           "listBooks", "A month's counts, gaps and doubtful numbers, per issuer, kind, state and series", models.Book,
           is_list=True),

@@ -5,7 +5,7 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from fiscalstream.errors import BadRequestError, TryAgainError
+from fiscalstream.errors import BadRequestError, NeedsOperatorError, TryAgainError
 from fiscalstream.logs import RateLimitedLog
 from streams.web.console import language, session
 from streams.web.console.addresses import ROOT, redirect, url
@@ -63,6 +63,9 @@ async def _as_pages(request: web.Request, handler: Handler) -> web.StreamRespons
         response = render(request, "trouble", status=503, trouble="recovering", detail=str(error))
         response.headers.update({"Retry-After": "5", "Refresh": "5"})
         return response
+    except NeedsOperatorError as error:
+        _log.warn("A page of the console needs an operator", cause=str(error))
+        return render(request, "trouble", status=500, trouble="failed", detail=str(error))
     except web.HTTPError as error:
         return render(request, "trouble", status=error.status, trouble="no_page", detail=None)
     except ConnectionError:

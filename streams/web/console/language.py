@@ -4,6 +4,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 from datetime import datetime
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,6 +47,12 @@ class Texts:
         from babel.numbers import format_decimal
 
         return format_decimal(n, locale=self._locale)
+
+    def amount(self, amount: str) -> str:
+        """From a decimal string, in reais."""
+        from babel.numbers import format_currency
+
+        return format_currency(Decimal(amount), "BRL", locale=self._locale)
 
     def time(self, when: datetime, style: str) -> str:
         """In the time zone of `when`, by the CLDR pattern `format.<style>`."""

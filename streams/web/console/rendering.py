@@ -36,6 +36,7 @@ def _environment(texts: Texts) -> Environment:
     )
     environment.filters.update(
         number=texts.number,
+        amount=texts.amount,
         moment=partial(formats.moment, texts),
         age=partial(formats.age, texts),
         month_name=texts.month,

@@ -1,1 +1,1 @@
-"""The month's books as files for a spreadsheet."""
+"""Files to download: a document's own, a month's spreadsheet and the accountant's package."""

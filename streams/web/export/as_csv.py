@@ -17,9 +17,11 @@ _has_formula = re.compile(_BREAK + _FORMULA).search
 
 
 async def encode(batches: AsyncIterable[list[list[str]]]) -> AsyncGenerator[bytes, None]:
-    yield codecs.BOM_UTF8 + _lines([HEADER])  # without the mark, Excel reads accents as Windows-1252
+    start = codecs.BOM_UTF8 + _lines([HEADER])  # without the mark, Excel reads accents as Windows-1252
     async for rows in batches:
-        yield _lines(rows)
+        yield start + _lines(rows)
+        start = b""
+    yield start
 
 
 def _lines(rows: list[list[str]]) -> bytes:

@@ -6,7 +6,7 @@ import orjson
 
 from fiscalstream.lifecycle.fields import BLANK, State
 
-HEADER = list(BLANK)
+HEADER = [name for name in BLANK if name != "tried_links"]  # that is only the archiver's bookkeeping
 _values = itemgetter(*HEADER)
 
 

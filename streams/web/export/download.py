@@ -12,16 +12,17 @@ from fiscalstream.errors import TryAgainError
 from fiscalstream.filters import IssuerFilters
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.logs import RateLimitedLog
-from fiscalstream.settings import MIB
 from streams.queries import books
 from streams.web.api.context import WORKER
-from streams.web.export import as_csv, as_xlsx
+from streams.web.export import as_csv, as_xlsx, package
 from streams.web.export.cells import cells
+from streams.web.export.files import attachment
+from streams.web.export.spill import chunks_of
 
-FORMS = {"csv": (as_csv.CONTENT_TYPE, as_csv.encode), "xlsx": (as_xlsx.CONTENT_TYPE, as_xlsx.encode)}
 AT_ONCE = 4  # each export holds a page from every worker, so this bounds their memory
 _ROWS_PER_TURN = 200  # a few milliseconds of the loop that the agent runs on
 _STALLED_SECONDS = 120
+_CONTENT_TYPES = {"csv": as_csv.CONTENT_TYPE, "xlsx": as_xlsx.CONTENT_TYPE, "zip": package.CONTENT_TYPE}
 _running: set[object] = set()
 _log = RateLimitedLog()
 
@@ -29,42 +30,40 @@ _log = RateLimitedLog()
 async def month_file(
     request: web.Request, month: str, form: Literal["csv", "xlsx"], wanted: IssuerFilters
 ) -> web.StreamResponse:
-    """Sends the file. The caller has checked who asks.
+    """Sends the spreadsheet. The caller has checked who asks.
 
-    Raises BadRequestError or TryAgainError only while nothing has been sent. After that, a failure
-    cuts the connection, which a client sees as a body that lacks its last chunk or its length.
+    Raises only while nothing has been sent. After that, a failure cuts the connection, which a client sees as a
+    body that lacks its last chunk or its length.
     """
     router = request.config_dict[WORKER].queries.router
-    content_type, encode = FORMS[form]
+    batches = _batches(books.rows(router, month, wanted))
+    chunks = as_csv.encode(batches) if form == "csv" else as_xlsx.encode(batches, router.local.directory)
+    return await _answer(request, month, form, wanted, chunks)
+
+
+async def month_package(request: web.Request, month: str, wanted: package.PackageFilters) -> web.StreamResponse:
+    """Like `month_file`, for the accountant's package."""
+    return await _answer(request, month, "zip", wanted, package.encode(request.config_dict[WORKER], month, wanted))
+
+
+async def _answer(
+    request: web.Request, month: str, form: str, wanted: IssuerFilters, chunks: AsyncGenerator[bytes, None]
+) -> web.StreamResponse:
     with _admitted():
-        pages = books.rows(router, month, wanted)
-        first: list[State] = await anext(pages, [])
-        name = "-".join(filter(None, ("fiscalstream", month, wanted.issuer_tax_id)))
-        response = web.StreamResponse(
-            headers={
-                "Content-Type": content_type,
-                "Content-Disposition": f'attachment; filename="{name}.{form}"',
-                "Cache-Control": "no-store",
-                "X-Content-Type-Options": "nosniff",
-            }
-        )
-        if request.method == "HEAD":
-            return response
-        async with aclosing(encode(_batches(first, pages))) as chunks:
+        async with aclosing(chunks):
+            first = await anext(chunks)  # so that a bad month, or a worker that is away, gets a problem document
+            name = "-".join(filter(None, ("fiscalstream", month, wanted.issuer_tax_id)))
+            response = web.StreamResponse(headers=attachment(f"{name}.{form}", _CONTENT_TYPES[form]))
+            if request.method == "HEAD":
+                return response
             if request.version >= HttpVersion11:
-                return await _send(request, response, chunks)
+                return await _send(request, response, first, chunks)
             # HTTP/1.0, nginx's default for a backend, has no chunks: only Content-Length reveals a truncated body.
-            with TemporaryFile(dir=router.local.directory) as file:
+            with TemporaryFile(dir=request.config_dict[WORKER].queries.router.local.directory) as file:
                 async for chunk in chunks:
                     await asyncio.to_thread(file.write, chunk)
-                response.content_length = file.tell()
-                file.seek(0)
-
-                async def stored() -> AsyncIterator[bytes]:
-                    while chunk := await asyncio.to_thread(file.read, MIB):
-                        yield chunk
-
-                return await _send(request, response, stored())
+                response.content_length = len(first) + file.tell()
+                return await _send(request, response, first, chunks_of(file))
 
 
 @contextmanager
@@ -78,21 +77,23 @@ def _admitted() -> Iterator[None]:
         _running.remove(ticket)
 
 
-async def _batches(first: list[State], pages: AsyncIterator[list[State]]) -> AsyncGenerator[list[list[str]], None]:
-    page: list[State] | None = first
-    while page is not None:
+async def _batches(pages: AsyncIterator[list[State]]) -> AsyncGenerator[list[list[str]], None]:
+    async for page in pages:
         for start in range(0, len(page), _ROWS_PER_TURN):
             yield [cells(document) for document in page[start : start + _ROWS_PER_TURN]]
             await asyncio.sleep(0)
-        page = await anext(pages, None)
 
 
-async def _send(request: web.Request, response: web.StreamResponse, chunks: AsyncIterator[bytes]) -> web.StreamResponse:
+async def _send(
+    request: web.Request, response: web.StreamResponse, first: bytes, rest: AsyncIterator[bytes]
+) -> web.StreamResponse:
     await response.prepare(request)
+    chunk: bytes | None = first
     try:
-        async for chunk in chunks:
+        while chunk is not None:
             async with asyncio.timeout(_STALLED_SECONDS):
                 await response.write(chunk)
+            chunk = await anext(rest, None)
     except Exception as error:
         if not isinstance(error, ConnectionError):
             _log.warn("An export broke off", error=error)

@@ -17,9 +17,9 @@ def operations(routes: Iterable[Route]) -> Iterator[Route]:
         if "{subject}" in route.path:
             yield replace(
                 route,
-                path=route.path.replace("{subject}", "{app}/nfe/{access_key}"),
+                path=route.path.replace("{subject}", "{app}/{kind}/{access_key}"),
                 name=re.sub("^[a-z]+", r"\g<0>KeyOnly", route.name),
-                summary=f"{route.summary}, for an NF-e known by its access key alone",
+                summary=f"{route.summary}, for a note known by its access key alone",
             )
 
 
@@ -35,7 +35,7 @@ _IN_PATH: dict[str, Json] = {
 _PROBLEMS = {
     "400": ("BadRequest", "An unknown filter or an impossible value. In plain text: a URL over 8,190 bytes.", None),
     "401": ("Unauthorized", "The token is missing or wrong.", "WWW-Authenticate"),
-    "404": ("NotFound", "Nothing has this subject or key.", None),
+    "404": ("NotFound", "Nothing has this subject or key, or the archive has no such file.", None),
     "503": ("Unavailable", "A worker that owns part of the answer is recovering or out of reach.", "Retry-After"),
 }
 _ABOUT = """\

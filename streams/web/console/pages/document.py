@@ -4,7 +4,7 @@ from aiohttp import web
 from pydantic import Field
 
 from fiscalstream import subjects
-from fiscalstream.filters import AccessKey, NoticeFilters, Paging
+from fiscalstream.filters import AccessKey, AppFilter, NoticeFilters, Paging
 from fiscalstream.models import Document, HistoryEntry, KeyStatus, Notice
 from streams.queries.queries import Queries
 from streams.web.api.context import WORKER
@@ -12,6 +12,7 @@ from streams.web.console.addresses import asked
 from streams.web.console.formats import with_exact_payload
 from streams.web.console.rendering import render
 from streams.web.console.timeline import timeline
+from streams.web.export import files
 
 routes = web.RouteTableDef()
 _NOTICES = 10
@@ -20,6 +21,11 @@ _NOTICES = 10
 class _Wanted(Paging):
     subject: str = Field(min_length=1)
     key: AccessKey | None = None  # that the reader asked about
+
+
+class _WantedFile(AppFilter):
+    key: AccessKey
+    form: files.Form
 
 
 @routes.get("/document")
@@ -41,6 +47,13 @@ async def document(request: web.Request) -> web.Response:
         next=history.next,
         notices=await _notices(queries, shown),
     )
+
+
+@routes.get("/file")
+async def file(request: web.Request) -> web.Response:
+    wanted = asked(request, _WantedFile)
+    found = await files.of_key(request.config_dict[WORKER], wanted.form, wanted.key, wanted.app)
+    return render(request, "trouble", status=404, trouble="no_file", detail=wanted.key) if found is None else found
 
 
 async def _notices(queries: Queries, document: Document) -> list[Notice]:

@@ -13,7 +13,8 @@ from streams.queries import books
 from streams.web.api.context import WORKER
 from streams.web.console.addresses import asked
 from streams.web.console.rendering import render
-from streams.web.export.download import month_file
+from streams.web.export.download import month_file, month_package
+from streams.web.export.package import PackageFilters
 
 routes = web.RouteTableDef()
 
@@ -45,6 +46,11 @@ async def csv(request: web.Request) -> web.StreamResponse:
 @routes.get("/month.xlsx")
 async def xlsx(request: web.Request) -> web.StreamResponse:
     return await month_file(request, _month(request), "xlsx", asked(request, IssuerFilters))
+
+
+@routes.get("/month.zip")
+async def package(request: web.Request) -> web.StreamResponse:
+    return await month_package(request, _month(request), asked(request, PackageFilters))
 
 
 def _month(request: web.Request) -> str:
