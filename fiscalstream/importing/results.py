@@ -19,6 +19,10 @@ TOO_LONG = f"is over {limits.BODY_BYTES // 1024} KiB: {_ONE_TO_A_LINE}"
 _TIMES = ("DataEmissao", "DataAutorizacao", "AtualizadoEm")
 _RESULT_KEYS = sorted({kind.prefix + "ChaveAcesso" for kind in KINDS.values()} | {"nfseChaveSubstituta"})
 _ENVELOPE_KEYS = ["chave", "chaveAcesso"]
+_WHOLE_NUMBERS = {"empresaId"} | {
+    kind.prefix + ending for kind in KINDS.values() for ending in ("Id", "Numero", "Serie", "NumeroProtocolo")
+}
+_ends_in_point_zero = re.compile(r"([0-9]+)\.0").fullmatch
 _is_scientific = re.compile(r"[0-9](?:[.,][0-9]+)?[Ee]\+?0?[0-9]{2}").fullmatch
 _FAULTS = {
     Why.NOT_JSON: f"is not JSON: {_ONE_TO_A_LINE}",
@@ -56,7 +60,7 @@ def _read(body: bytes, app: str) -> GoodLine:
     if len(body) > limits.BODY_BYTES:
         raise BadRequestError(TOO_LONG)
     parsed = values.parse_exactly(body)
-    if _normalize_keys(parsed):
+    if _normalize_keys(parsed) | _normalize_numbers(parsed):
         body = values.as_sent(parsed)
     # An envelope's own event_id takes precedence over this hash.
     event_id = sha256(values.as_sent(_in_key_order(parsed))).hexdigest()[:20]
@@ -91,6 +95,20 @@ def _normalize_keys(body: Json) -> bool:
             if (key := access_key.from_pasted(given)) and key != given:
                 holder[name], is_changed = key, True
     return is_changed
+
+
+def _normalize_numbers(body: Json) -> bool:
+    """A spreadsheet writes the id 7001 as 7001.0, which would name another document. Returns whether any changed."""
+    is_changed = False
+    for name in _WHOLE_NUMBERS.intersection(body):
+        if _is_number(given := body[name]) and (whole := _ends_in_point_zero(given)):
+            body[name], is_changed = type(given)(whole[1]), True
+    return is_changed
+
+
+def _is_number(value: object) -> bool:
+    """`parse_exactly` gives a number as a subclass of str."""
+    return isinstance(value, str) and type(value) is not str
 
 
 def _is_rounded(key: str) -> bool:

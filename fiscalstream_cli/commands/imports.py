@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 def import_files(
     paths: Annotated[
         list[str] | None,
-        typer.Argument(metavar="PATH...", help="XML, JSON or JSON Lines files, folders and ZIPs; - for stdin."),
+        typer.Argument(metavar="PATH", help="XML, JSON or JSON Lines files, folders and ZIPs; - for stdin."),
     ] = None,
     app: App = None,
     issuers: Annotated[
         list[str] | None,
-        typer.Option("--issuer-tax-id", help="A CNPJ or CPF of your own that has no results yet. May be repeated."),
+        typer.Option("--issuer-tax-id", metavar="ID", help="A CNPJ or CPF of your own that has no results. Repeatable."),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, and write nothing.")] = False,
     undo: Annotated[str | None, typer.Option(metavar="BATCH", help="Take an earlier import back.")] = None,
@@ -37,6 +37,7 @@ def import_files(
     """Import notes, events and voided ranges as XML, and TF Fiscal's results as JSON.
 
     A note is the company's own if its issuer has results or is named by --issuer-tax-id, and else a supplier's.
+
     Results are taken as the company's own. Importing a file twice changes nothing.
     """
     if bool(paths) + (undo is not None) + batches != 1 or (issuers and not paths):

@@ -8,6 +8,7 @@ from fiscalstream import limits, simulator
 from fiscalstream.delivery import Delivery
 from fiscalstream.importing.json_files import BadLine, read_json
 from fiscalstream.tffiscal.catalogue import EVENT_TYPES
+from fiscalstream.tffiscal.routing import key_for
 
 KEY = "35261211222333000181550010000000011000000019"
 RESULT = {"tipo": "NF-e", "empresaId": "7001", "nfeId": "ação", "nfeStatus": "Autorizada", "x": [{"b": 1, "a": 2}]}
@@ -144,3 +145,10 @@ def test_a_key_with_a_prefix_or_in_groups_is_the_same_event(written):
     assert [(one.event_id, json.loads(one.body)) for one in given] == [
         (one.event_id, json.loads(one.body)) for one in plain
     ]
+
+
+def test_an_id_that_a_spreadsheet_wrote_with_a_point_names_the_same_document_unless_it_is_text():
+    lines = [LINE.replace(b'"7001"', company) for company in (b"7001", b"7001.0", b'"7001.0"')]
+    whole, with_point, text = read(b"\n".join(lines))
+    assert (with_point.event_id, key_for(with_point)) == (whole.event_id, key_for(whole))
+    assert "/7001.0/" in key_for(text)
