@@ -13,6 +13,7 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, Any, BinaryIO, NamedTuple, cast
 from zipfile import ZipFile, ZipInfo
 
+from fiscalstream import limits
 from fiscalstream.errors import BadRequestError
 from fiscalstream.importing import formats, zips
 from fiscalstream.importing.formats import HEAD_BYTES, Format
@@ -166,8 +167,12 @@ def _unpack(path: str, opened: ZipFile, member: ZipInfo) -> File:
     with opened.open(member) as packed:
         head = packed.read(HEAD_BYTES)
         format = formats.format_of(path, head)
-        is_read = format in (formats.XML, formats.JSON, formats.ZIP)
-        return File(path, format, head, _copy_of(packed, head) if is_read else io.BytesIO(), is_named=False)
+        content: BinaryIO = io.BytesIO()
+        if format is formats.XML:  # enough to refuse one that is too large
+            content = io.BytesIO(head + packed.read(limits.IMPORTED_XML_BYTES))
+        elif format in (formats.JSON, formats.ZIP):
+            content = _copy_of(packed, head)
+        return File(path, format, head, content, is_named=False)
 
 
 def _copy_of(file: IO[bytes], head: bytes = b"") -> BinaryIO:
