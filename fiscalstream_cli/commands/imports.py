@@ -27,7 +27,9 @@ def import_files(
     app: App = None,
     issuers: Annotated[
         list[str] | None,
-        typer.Option("--issuer-tax-id", metavar="ID", help="A CNPJ or CPF of your own that has no results. Repeatable."),
+        typer.Option(
+            "--issuer-tax-id", metavar="ID", help="A CNPJ or CPF of your own that has no results. Repeatable."
+        ),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, and write nothing.")] = False,
     undo: Annotated[str | None, typer.Option(metavar="BATCH", help="Take an earlier import back.")] = None,

@@ -1,9 +1,13 @@
 import json
+import re
+import zipfile
+from datetime import UTC, datetime
 
 import orjson
 import pytest
 
-from fiscalstream import simulator
+from fiscalstream import simulator, tax_ids
+from fiscalstream.archive.storage import StoredFile
 from fiscalstream.simulator.live import happening_now
 from fiscalstream.tffiscal.catalogue import EVENT_TYPES
 from tests.kafka.tools import cli
@@ -49,6 +53,36 @@ async def test_an_imported_day_ends_as_its_cases_say_and_a_second_import_changes
     assert await everything() == before
     assert await running.listing(f"/v1/history/{day.cases[0].subject}") == history
     assert await running.read(running.topics.dead_letters) == []
+
+
+async def test_a_zip_of_notes_is_archived_booked_and_can_be_taken_back(running):
+    own, supplier = (tax_ids.with_cnpj_digits(head) for head in ("555555550001", "666666660001"))
+    keys = [simulator.make_key("nfce", n, tax_id=own, month="2025-03") for n in (1, 2, 5)]
+    bought = simulator.make_key("nfe", 1, tax_id=supplier, month="2025-03")
+    with zipfile.ZipFile(running.root / "notas.zip", "w") as packed:
+        for key in [*keys, bought]:
+            packed.writestr(f"{key}.xml", simulator.note_xml(key))
+        packed.writestr("evento.xml", simulator.event_xml(keys[1]))
+        packed.writestr("inut.xml", simulator.void_xml(3, 4, tax_id=own, at=datetime(2025, 3, 20, tzinfo=UTC)))
+        packed.writestr("leia-me.txt", "Seguem as notas")
+
+    async def run(*arguments):
+        ran = await running.run("import", *arguments)
+        assert (ran.returncode, ran.stderr) == (0, "")
+        await running.settle()
+        return ran.stdout, await running.listing("/v1/months/2025-03"), len(await running.read(running.topics.status))
+
+    printed, (book,), _ = first = await run("notas.zip", "--issuer-tax-id", own)
+    assert printed.startswith("Imported 4 notes, 1 cancellation, 1 voided range into shop.")
+    assert f"1  {tax_ids.formatted(supplier)}" in printed
+    assert (book["issuer_tax_id"], book["counts"], book["gaps"]) == (own, {"authorized": 2, "canceled": 1}, [])
+    content = simulator.note_xml(bought)
+    assert (running.root / "archive" / StoredFile.of("xml", bought, content).name).read_bytes() == content
+    assert await run("notas.zip", "--issuer-tax-id", own) == first
+
+    (batch,) = re.findall(r"--undo (\w+)", printed)
+    assert (await run("--undo", batch))[1] == []
+    assert re.search(rf"{batch} .* yes", (await running.run("import", "--batches")).stdout)
 
 
 async def send(stack, *arguments, **options):
