@@ -56,7 +56,7 @@ async def test_the_oldest_comes_first_and_an_offline_note_is_as_old_as_its_issue
 async def test_the_list_is_narrowed_by_reason_and_by_app(cluster, fakes):
     everything, published = await cluster.everywhere("/v1/attention"), await cluster.documents()
     assert all(item["document"] == published[item["document"]["subject"]] for item in everything)
-    for why in ATTENTION_REASONS:
+    for why in set(ATTENTION_REASONS) - {"xml_missing"}:  # which test_package.py lists
         expected = [item for item in everything if item["why"] == why]
         assert await cluster.everywhere(f"/v1/attention?why={why}") == expected != []
     of_lab = [item for item in everything if item["document"]["app"] == "lab"]

@@ -154,7 +154,7 @@ async def test_in_the_books(cluster, name):
     issuer, _, expected = CASES[name]
     (book,) = await cluster.everywhere(f"/v1/months/2025-03?issuer_tax_id={issuer}")
     names = {"app": "shop", "issuer_tax_id": issuer, "company_id": None, "kind": book["kind"], "state": "SP"}
-    assert book == names | {"series": "1", "doubtful": [], **expected}
+    assert book == names | {"series": "1", "doubtful": [], "voided": [], **expected}
 
     exported = await rows(cluster, f"2025-03.csv?issuer_tax_id={issuer}")
     assert Counter(row["status"] for row in exported) == expected["counts"]
@@ -202,7 +202,7 @@ async def test_a_days_file_holds_each_used_key_once_as_it_was_published(cluster)
         assert orjson.loads(row["cancel_refusal"] or "null") == document["cancel_refusal"]
     for document, other in others:
         row = by_key[other["access_key"]]
-        own = {name: value or "" for name, value in other.items()}
+        own = {name: value or "" for name, value in other.items() if name != "tried_links"}
         assert (own | {"id": document["id"], "clearance": "hold"}).items() <= row.items()
         assert "" not in (row["issued_at"], row["canceled_at"], row["cancellation_protocol"])
 
@@ -213,7 +213,7 @@ async def test_the_command_prints_the_books_as_json_or_as_a_table(cluster, comma
 
     issuer = CASES["missing_numbers_are_ranges"][0]
     _, row = (await command("month", "2025-03", "--issuer-tax-id", issuer)).splitlines()
-    assert " ".join(row.split()) == f"shop 50.000.000/0000-{issuer[-2:]} SP nfce 1 1 12 8 authorized 4, 7-9 none"
+    assert " ".join(row.split()) == f"shop 50.000.000/0000-{issuer[-2:]} SP nfce 1 1 12 8 authorized 4, 7-9 none none"
     assert await command("month", "2001-01") == "No number was used in 2001-01.\n"
 
 
