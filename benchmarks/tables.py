@@ -155,6 +155,25 @@ def _backup(results: Results) -> str:
     return f"{table}\n\nProcessing the same {size} deliveries as a backlog took {processing} µs each."
 
 
+def _archiver(results: Results) -> str:
+    columns = {"Documents": "documents", "A second": "per_second", "A second of CPU": "per_cpu_second"}
+    return _grid(results, {"The archiver": "archiver.backlog"}, columns | {"Peak MiB": "peak_mib"})
+
+
+def _import(results: Results) -> str:
+    columns = {"Files": "files", "A second": "per_second", "A second of CPU": "per_cpu_second", "Peak MiB": "peak_mib"}
+    return (
+        f"{_grid(results, {'The command': 'import.command'}, columns)}\n\n"
+        f"The worker takes {_cell(results, 'import.worker.cpu_us')} µs of CPU for each file, "
+        f"and peaks at {_cell(results, 'import.worker.peak_mib')} MiB."
+    )
+
+
+def _package(results: Results) -> str:
+    columns = {"Notes": "notes", "ZIP, MiB": "mib", "Seconds": "seconds", "Seconds of CPU": "cpu_seconds"}
+    return _grid(results, {"The worker": "package.month"}, columns | {"Peak MiB, load included": "peak_mib"})
+
+
 # By the name in the page's marker: the parts that it needs, and what draws it.
 SECTIONS: dict[str, tuple[tuple[str, ...], Callable[[Results], str]]] = {
     "chart": (("workers",), lambda _: "![CPU per delivery of each contender](images/performance.svg)"),
@@ -167,5 +186,8 @@ SECTIONS: dict[str, tuple[tuple[str, ...], Callable[[Results], str]]] = {
     "export": (("export",), _export),
     "backup": (("backup",), _backup),
     "sizing": (("workers", "scale", "latency"), _sizing),
+    "archiver": (("archiver",), _archiver),
+    "import": (("import",), _import),
+    "package": (("package",), _package),
     "hardware": (("workers",), _hardware),
 }
