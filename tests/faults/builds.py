@@ -56,7 +56,7 @@ from fiscalstream.lifecycle import events
 next_version = events.next_version
 
 def marked(last, state, *rest):
-    state["digest"] = {mark!r}
+    state["platform_id"] = {mark!r}
     return next_version(last, state, *rest)
 
 events.next_version = marked

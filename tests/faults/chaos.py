@@ -1,4 +1,4 @@
-"""Two ingresses and two workers under steady traffic, while faults are injected one after another."""
+"""Two of each service under steady traffic, while faults are injected one after another."""
 
 import asyncio
 import shutil
@@ -7,10 +7,13 @@ import time
 from contextlib import asynccontextmanager
 from random import Random
 
+from fiscalstream import simulator
 from tests.faults import builds
 from tests.faults.checker import Evidence, Verdict
+from tests.faults.faults import OF_ARCHIVERS
 from tests.faults.observer import Observer
 from tests.faults.sender import Sender
+from tests.support import archived
 from tests.support.stack import Stack, eventually
 
 PATIENCE = 180  # seconds for anything that must happen by itself
@@ -18,8 +21,9 @@ PATIENCE = 180  # seconds for anything that must happen by itself
 
 async def run_chaos(root, brokers, faults, seed, *, worker_build="", ingress_build=None):
     """Runs the faults in an order that the seed decides. A build is Python that changes the product."""
-    async with Stack(root, brokers.bootstrap) as stack:
-        chaos = ChaosRun(stack, brokers, seed, worker_build, ingress_build)
+    async with Stack(root, brokers.bootstrap) as stack, simulator.FileServer() as files:
+        has_archivers = any(fault in OF_ARCHIVERS for fault in faults)
+        chaos = ChaosRun(stack, brokers, seed, worker_build, ingress_build, files if has_archivers else None)
         verdict = Verdict(await chaos.run(chaos.chance.sample(faults, len(faults))))
         # Otherwise the stack prints the end of every log, which here would bury the verdict.
         while stack.services:
@@ -30,21 +34,25 @@ async def run_chaos(root, brokers, faults, seed, *, worker_build="", ingress_bui
 class ChaosRun:
     """The first ingress and the first worker reach Kafka over `brokers.link`, and the others directly."""
 
-    def __init__(self, stack, brokers, seed, worker_build, ingress_build):
+    def __init__(self, stack, brokers, seed, worker_build, ingress_build, files):
         self.stack, self.brokers, self.chance = stack, brokers, Random(seed)
         paths = brokers.linked_bootstrap, brokers.bootstrap
         self.ingresses = [stack.launch("ingress", ingress_build, KAFKA_BOOTSTRAP=path) for path in paths]
         self.workers = [
             stack.launch("worker", builds.WARMS_UP_EARLY + worker_build, KAFKA_BOOTSTRAP=path) for path in paths
         ]
-        self.sender, self.observer = Sender(self.ingresses, seed), Observer(stack, seed)
+        self.files, self._archive = files, (stack.root / "archive").as_uri()
+        self.archivers = [
+            stack.launch("archiver", ARCHIVE_URL=self._archive, ARCHIVE_HOSTS=files.host) for _ in paths if files
+        ]
+        self.sender, self.observer = Sender(self.ingresses, seed, files and files.url), Observer(stack, seed)
         self.writes_fail = False  # a fault sets it, and it excuses a worker's exit until all is calm again
         self._injected, self._exits, self._surprises = [], [], []
         self._held, self._began = set(), time.monotonic()
 
     async def run(self, faults):
         stack, observer = self.stack, self.observer
-        await stack.ready(*self.ingresses, *self.workers, timeout=PATIENCE)
+        await stack.ready(*self.ingresses, *self.workers, *self.archivers, timeout=PATIENCE)
         async with asyncio.TaskGroup() as tasks:
             jobs = self._supervise(), observer.subscribe(), *map(observer.question, self.workers)
             watching, sending = [tasks.create_task(job) for job in jobs], tasks.create_task(self.sender.run())
@@ -52,6 +60,8 @@ class ChaosRun:
             self.sender.has_more = False
             await sending
             await self._noting("settling", stack.settle(PATIENCE))
+            if self.archivers:
+                await self._noting("the archive", self._check_archive())
             for task in watching:
                 task.cancel()
         return await self._evidence()
@@ -129,6 +139,19 @@ class ChaosRun:
             await self.calm()
             self.writes_fail = False
 
+    async def _check_archive(self):
+        async def is_finished():
+            return archived.is_finished(await self.stack.documents())
+
+        await eventually(is_finished, 700, every=5)  # a retry may be ten minutes away
+        for archiver in self.archivers:
+            self._held.add(archiver)
+            await self.stop(archiver, signal.SIGTERM)
+        await self.stack.settle(PATIENCE)
+        count, faults = await archived.faults_of(self._archive, await self.stack.documents())
+        self.say(f"{count} files linked, {len(faults)} not archived as they should be")
+        self._surprises += faults
+
     async def _noting(self, what, job):
         """What never recovers is a finding, and the rest is still checked."""
         try:
@@ -138,7 +161,7 @@ class ChaosRun:
 
     async def _supervise(self):
         while True:
-            for service in self.ingresses + self.workers:
+            for service in self.ingresses + self.workers + self.archivers:
                 if service not in self._held and not service.alive:
                     self._exited(service)
                     service.start()
@@ -146,7 +169,7 @@ class ChaosRun:
 
     def _exited(self, service):
         self.say(words := f"{service.directory.name} exited: {_last_words(service)}")
-        if service.name == "worker":
+        if service.name != "ingress":
             self._exits.append((words, self.writes_fail))
         else:
             self._surprises.append(words)

@@ -156,6 +156,44 @@ async def fill_the_spools_disk(chaos):
     limit_files(ingress, None)
 
 
+# Archivers
+
+
+async def kill_an_archiver(chaos):
+    """It dies with open jobs and loses its disk, and the other has to find them."""
+    victim, other = chaos.chance.sample(chaos.archivers, 2)
+    await chaos.until(lambda: _archiver_metric(chaos, victim, "partitions"))
+    chaos.files.refuse = lambda *_: 503
+    try:
+        await chaos.until(lambda: _archiver_metric(chaos, victim, "retrying_files"))
+        await chaos.flowing()  # so that it commits meanwhile
+        async with chaos.down(victim, signal.SIGKILL, wipe=True):
+
+            async def the_other_has_all():
+                return await _archiver_metric(chaos, other, "partitions") == chaos.stack.settings.partitions
+
+            await chaos.until(the_other_has_all)
+    finally:
+        chaos.files.refuse = lambda *_: None
+
+
+async def fill_the_archives_disk(chaos):
+    """Every write breaks off after its first bytes. The archivers recover with no restart."""
+
+    async def all_have(name, value):
+        return all([await _archiver_metric(chaos, one, name) == value for one in chaos.archivers])
+
+    await chaos.until(lambda: all_have("partitions", chaos.stack.settings.partitions / 2))
+    for archiver in chaos.archivers:
+        limit_files(archiver, 100)
+    await chaos.until(lambda: all_have("archive_writable", 0))
+    chaos.expect(not await chaos.is_ready(chaos.archivers[0]), "an archiver that cannot store not to be ready")
+    await chaos.flowing()
+    for archiver in chaos.archivers:
+        limit_files(archiver, None)
+    await chaos.until(lambda: all_have("archive_writable", 1))
+
+
 # Kafka
 
 
@@ -226,7 +264,12 @@ QUICK = [
 ]
 SLOWER = [promote_a_standby_that_is_far_behind, fill_the_spools_disk, refuse_status_records, stall_kafka]
 SLOWEST = [kill_kafka, kill_each_leader, kill_kafka_past_every_timeout, cut_a_worker_off_past_every_timeout]
-SOAK = QUICK * 15 + SLOWER * 4 + SLOWEST
+OF_ARCHIVERS = [kill_an_archiver, fill_the_archives_disk]
+SOAK = QUICK * 15 + (SLOWER + OF_ARCHIVERS) * 4 + SLOWEST
+
+
+def _archiver_metric(chaos, archiver, name):
+    return chaos.stack.metric(archiver, f"fiscalstream_archiver_{name}")
 
 
 def _standbys_held(chaos):

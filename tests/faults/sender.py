@@ -19,14 +19,14 @@ _MOST_SCENARIOS, _MOST_IN_FLIGHT = 1_000_000, 500
 class Sender:
     """A delivery goes to one ingress, and to the next if that fails. It is never tried again later."""
 
-    def __init__(self, ingresses, seed):
+    def __init__(self, ingresses, seed, files=None):
         self.acknowledged = []  # bodies, repeats included
         self.unacknowledged = 0
         self.slowest = 0.0
         self.answers = Counter()  # by ingress and status
         self.outcomes, self.notices = {}, set()  # what the scenarios so far must come to
         self.has_more = True
-        self._ingresses, self._seed = ingresses, seed
+        self._ingresses, self._seed, self._files = ingresses, seed, files
 
     async def run(self):
         """Once `has_more` is false, finishes the scenarios that it has begun and returns."""
@@ -40,7 +40,7 @@ class Sender:
                 await asyncio.sleep(1 / RATE)
 
     def _scenarios(self):
-        for scenario in simulator.cases(_MOST_SCENARIOS, seed=self._seed):
+        for scenario in simulator.cases(_MOST_SCENARIOS, seed=self._seed, files=self._files):
             if not self.has_more:
                 return
             if scenario.outcome:
