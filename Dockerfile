@@ -9,12 +9,12 @@ RUN python -m venv /opt/fiscalstream \
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --no-create-home fiscalstream \
-    && install -d -o fiscalstream -m 700 /data
+    && install -d -o fiscalstream -m 700 /data /archive
 COPY --from=build /opt/fiscalstream /opt/fiscalstream
 ENV PATH=/opt/fiscalstream/bin:$PATH
 # By number, so that Kubernetes can tell that it is not root.
 USER 10001
 WORKDIR /data
-EXPOSE 8080 6066
+EXPOSE 8080 6066 8090
 ENTRYPOINT ["fiscalstream"]
 CMD ["--help"]

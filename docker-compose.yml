@@ -16,6 +16,11 @@ x-kafka-client: &kafka-client
   FISCALSTREAM_KAFKA_BOOTSTRAP: kafka:19092
   FISCALSTREAM_KAFKA_SECURITY_PROTOCOL: PLAINTEXT
 
+# Where the XML and PDF files are kept. For a bucket, write its s3:// URL and the AWS_* variables here.
+x-archive: &archive
+  FISCALSTREAM_ARCHIVE_URL: file:///archive
+  FISCALSTREAM_APPS__SHOP__ENVIRONMENT: ${FISCALSTREAM_APPS__SHOP__ENVIRONMENT:-} # add a line for any other test app
+
 x-checks: &checks
   interval: 5s
   timeout: 5s
@@ -27,7 +32,7 @@ x-worker: &worker
   <<: *service
   command: [worker, --host, "0.0.0.0", --port, "6066", --data-dir, /data]
   environment: # by name, so that no app's secret reaches a worker. An empty value is no value.
-    <<: *kafka-client
+    <<: [*kafka-client, *archive]
     FISCALSTREAM_API_TOKEN: ${FISCALSTREAM_API_TOKEN:?set it in .env, as .env.example shows}
     FISCALSTREAM_INGRESS_URL: http://ingress:8080 # for `doctor`
     FISCALSTREAM_TOPIC_PREFIX: ${FISCALSTREAM_TOPIC_PREFIX:-}
@@ -96,14 +101,34 @@ services:
     <<: *worker
     hostname: api
     ports: ["127.0.0.1:6066:6066"]
-    volumes: ["api:/data"]
+    volumes: ["api:/data", "archive:/archive"]
 
   # For another worker, copy this as worker-3, with its own host name, port and volume.
   worker-2:
     <<: *worker
     hostname: worker-2
     ports: ["127.0.0.1:6067:6066"]
-    volumes: ["worker-2:/data"]
+    volumes: ["worker-2:/data", "archive:/archive"]
+
+  # Downloads each document's XML and PDF before TF Fiscal's links expire. Its port is for Prometheus.
+  archiver:
+    <<: *service
+    command: [archiver, --host, "0.0.0.0", --port, "8090", --data-dir, /data]
+    environment:
+      <<: [*kafka-client, *archive]
+      FISCALSTREAM_ARCHIVE_HOSTS: ${FISCALSTREAM_ARCHIVE_HOSTS:-}
+      FISCALSTREAM_TOPIC_PREFIX: ${FISCALSTREAM_TOPIC_PREFIX:-}
+      FISCALSTREAM_COMPRESSION: ${FISCALSTREAM_COMPRESSION:-}
+      FISCALSTREAM_SESSION_TIMEOUT: ${FISCALSTREAM_SESSION_TIMEOUT:-}
+      FISCALSTREAM_LOG_LEVEL: ${FISCALSTREAM_LOG_LEVEL:-}
+    depends_on:
+      kafka:
+        condition: service_healthy
+    ports: ["127.0.0.1:8090:8090"]
+    volumes: ["archiver:/data", "archive:/archive"]
+    healthcheck:
+      <<: *checks
+      test: [CMD, python, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8090); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"]
 
   kafka:
     image: apache/kafka:4.4.0
@@ -138,6 +163,8 @@ services:
 
 volumes:
   api:
+  archive:
+  archiver:
   ingress:
   ingress-2:
   kafka:

@@ -9,6 +9,13 @@ imagePullSecrets: []
 settings:
   REPLICATION_FACTOR: 3
 
+# Where the XML and PDF files are kept, for the archivers and the workers.
+archive:
+  # s3://bucket/path, or file:///archive with `claim`. Required, unless archiver.replicas is 0.
+  url: ""
+  # An existing PersistentVolumeClaim that all those pods can mount at once (ReadWriteMany), at /archive.
+  claim: ""
+
 # Set this where pods have IPv6 addresses.
 ipv6: false
 
@@ -42,6 +49,7 @@ worker:
   secret: ""
   settings: {}
   env: []
+  # For the archive's AWS_* variables: [{secretRef: {name: ...}}]
   envFrom: []
   serviceAccountName: ""
   # docs/performance.md has the sizes. A worker holds its own partitions and its standbys.
@@ -49,6 +57,24 @@ worker:
   storageClassName: ""
   resources:
     requests: {cpu: 500m, memory: 512Mi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+
+archiver:
+  replicas: 1
+  # For its Kafka login, if it needs one.
+  secret: ""
+  settings: {}
+  env: []
+  # For the archive's AWS_* variables.
+  envFrom: []
+  serviceAccountName: ""
+  # Scratch space for its list of downloads: about 1 GiB for a million documents that wait.
+  storage: 4Gi
+  storageClassName: ""
+  resources:
+    requests: {cpu: 250m, memory: 300Mi}
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []

@@ -1,4 +1,4 @@
-{{/* Each takes a dict with `root`, and `role`: ingress, worker or backup. `component` tells a role's other pods apart. */}}
+{{/* Each takes a dict with `root`, and `role`: ingress, worker, archiver or backup. `component` tells a role's other pods apart. */}}
 
 {{- define "fiscalstream.name" -}}
 {{ .root.Release.Name }}-{{ .component | default .role }}
@@ -82,10 +82,19 @@ volumeMounts:
   {{- end }}
 {{- end }}
 
-{{/* What an ingress and a worker share: Services, a disruption budget and a StatefulSet. Also takes `port` and `whenDeleted`. */}}
+{{/* What the services share: Services, a disruption budget and a StatefulSet. Also takes `port`, `whenDeleted` and `usesArchive`. */}}
 {{- define "fiscalstream.server" -}}
 {{- $role := get .root.Values .role -}}
-{{- $_ := required (printf "set %s.secret to the name of its Secret" .role) $role.secret -}}
+{{- if ne .role "archiver" }}
+{{- $_ := required (printf "set %s.secret to the name of its Secret" .role) $role.secret }}
+{{- end }}
+{{- $archive := and .usesArchive .root.Values.archive | default dict }}
+{{- with $archive.url }}
+{{- if and (hasPrefix "file:" .) (not (and $archive.claim (regexMatch "^file:///archive(/|$)" .))) }}
+{{- fail "an archive in files needs a volume: set archive.claim, and an archive.url under file:///archive" }}
+{{- end }}
+{{- $_ := set $ "env" (append ($.env | default list) (dict "name" "FISCALSTREAM_ARCHIVE_URL" "value" .)) }}
+{{- end -}}
 apiVersion: v1
 kind: Service
 metadata: {{- include "fiscalstream.metadata" . | nindent 2 }}
@@ -135,6 +144,9 @@ spec:
     metadata: {{- include "fiscalstream.podMetadata" . | nindent 6 }}
     spec:
       {{- include "fiscalstream.pod" . | nindent 6 }}
+        {{- with $archive.claim }}
+        - {name: archive, persistentVolumeClaim: {claimName: {{ quote . }}}}
+        {{- end }}
       terminationGracePeriodSeconds: 45
       topologySpreadConstraints:
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
@@ -155,4 +167,7 @@ spec:
           lifecycle: {preStop: {exec: {command: [sleep, "15"]}}}
           {{- include "fiscalstream.container" . | nindent 10 }}
             - {name: data, mountPath: /data}
+            {{- if $archive.claim }}
+            - {name: archive, mountPath: /archive}
+            {{- end }}
 {{- end }}

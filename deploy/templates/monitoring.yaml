@@ -1,6 +1,6 @@
 {{- if .Values.monitoring.podMonitors }}
-{{- /* The rules expect one job for the ingresses and one for the workers, and each monitor makes one. */}}
-{{- range list "ingress" "worker" }}
+{{- /* The rules expect one job for each service, and each monitor makes one. */}}
+{{- range list "ingress" "worker" "archiver" }}
 {{- $role := dict "root" $ "role" . }}
 ---
 apiVersion: monitoring.coreos.com/v1

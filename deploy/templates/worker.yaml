@@ -6,4 +6,4 @@
   (dict "name" "FISCALSTREAM_API_URL" "value" (printf "http://%s:6066" $address))
   (dict "name" "FISCALSTREAM_INGRESS_URL" "value" (printf "http://%s-ingress:8080" .Release.Name))
 }}
-{{ include "fiscalstream.server" (dict "root" . "role" "worker" "port" 6066 "whenDeleted" "Delete" "env" $env) }}
+{{ include "fiscalstream.server" (dict "root" . "role" "worker" "port" 6066 "whenDeleted" "Delete" "usesArchive" true "env" $env) }}

@@ -21,7 +21,7 @@ def require(*programs):
 
 def mover(moves):
     """A function that replaces each of `moves` in a text, trying them in their order."""
-    pattern = re.compile("|".join(map(re.escape, moves)))
+    pattern = re.compile(f"(?:{'|'.join(map(re.escape, moves))})(?!(?<=[a-z])[a-z])")  # but no part of a longer word
     return lambda text: pattern.sub(lambda found: str(moves[found[0]]), str(text))
 
 

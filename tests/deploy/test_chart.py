@@ -19,8 +19,10 @@ LEAST = {
     "settings": {"KAFKA_BOOTSTRAP": "kafka:9092"},
     "ingress": {"secret": "apps"},
     "worker": {"secret": "api"},
+    "archive": {"url": "s3://files"},
 }
 CORE, APPS, BATCH = (f"/{group}/v1/namespaces/fiscal" for group in ("api", "apis/apps", "apis/batch"))
+SERVICES = ("ingress", "worker", "archiver")
 MONITORING = "monitoring.coreos.com"
 SECRET, API_TOKEN = "chart-app-secret", "chart-api-token"
 
@@ -36,6 +38,8 @@ def values(kafka, topic_prefix):
     settings = {"KAFKA_BOOTSTRAP": kafka, "TOPIC_PREFIX": topic_prefix, "PARTITIONS": 2}
     return LEAST | {
         "settings": settings | {"REPLICATION_FACTOR": None, "SPOOL_MIB": 1_000_000},
+        "archive": {"url": "file:///archive", "claim": "files"},
+        "archiver": {"settings": {"ARCHIVE_HOSTS": "localhost"}},
         "backup": {"url": "file:///backup/daily", "claim": "backups"},
         "webhooks": {"host": "hooks.example.com", "tlsSecret": "hooks"},
         "monitoring": {"podMonitors": True, "rules": True, "labels": {"release": "prometheus"}},
@@ -88,7 +92,7 @@ def templates(cluster, drains):
 
 def test_every_pod_is_admitted_as_restricted(cluster, templates):
     for name, template in templates.items():
-        own = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}] * (name in ("ingress", "worker"))
+        own = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}] * (name in SERVICES)
         spec = template["spec"] | {"volumes": template["spec"]["volumes"] + own}
         cluster.create(f"{CORE}/pods", {"metadata": {"name": name}, "spec": spec}, dryRun="All")
     as_root = {"metadata": {"name": "root"}, "spec": spec | {"securityContext": {}}}
@@ -102,7 +106,7 @@ def test_services_budgets_and_monitors_select_their_own_pods_and_no_others(clust
     services = stored(cluster, f"{CORE}/services")
     budgets = stored(cluster, "/apis/policy/v1/namespaces/fiscal/poddisruptionbudgets")
     monitors = stored(cluster, f"/apis/{MONITORING}/v1/namespaces/fiscal/podmonitors")
-    for role in ("ingress", "worker"):
+    for role in SERVICES:
         front, pods, budget = (services[f"fs-{role}"], services[f"fs-{role}-pods"], budgets[f"fs-{role}"])
         selectors = [service["spec"]["selector"] for service in (front, pods)]
         selectors += [one["spec"]["selector"]["matchLabels"] for one in (budget, monitors[f"fs-{role}"])]
@@ -136,6 +140,8 @@ def test_only_webhooks_are_exposed_and_the_alert_rules_are_those_of_the_file(clu
         ({"worker": {}}, "set worker.secret"),
         ({"ingress": {"secret": "apps", "settings": {"APPS__SHOP__SECRET": "hunter2"}}}, "is a secret"),
         ({"backup": {"url": "file:///backup"}}, "set backup.claim"),
+        ({"archive": {}}, "set archive.url"),
+        ({"archive": {"url": "file:///archive"}}, "set archive.claim"),
     ],
 )
 def test_a_mistake_in_the_values_is_named(tmp_path, changes, words):
@@ -154,7 +160,8 @@ def test_the_least_values_need_no_operator_and_a_drain_can_be_asked_for(tmp_path
 
 async def test_its_pods_carry_a_day_from_a_removed_ingress_to_any_worker_and_a_backup(templates, tmp_path):
     require("flock")
-    volumes = {name: tmp_path / name for name in ("apps", "api", "backups", "data-fs-ingress-1", "data-0", "data-1")}
+    names = ("apps", "api", "backups", "files", "data-fs-ingress-1", "data-0", "data-1", "data-2")
+    volumes = {name: tmp_path / name for name in names}
     for directory in volumes.values():
         directory.mkdir()
     (volumes["apps"] / "FISCALSTREAM_APPS__SHOP__SECRET").write_text(SECRET)
@@ -165,9 +172,11 @@ async def test_its_pods_carry_a_day_from_a_removed_ingress_to_any_worker_and_a_b
 
     ingress, workers = pod("ingress", "data-fs-ingress-1"), [pod("worker", "data-0"), pod("worker", "data-1")]
     ingress.env["FISCALSTREAM_KAFKA_BOOTSTRAP"] = f"127.0.0.1:{free_port()}"  # so that it spools
+    archiver = pod("archiver", "data-2")
+    assert {one.env["FISCALSTREAM_ARCHIVE_URL"] for one in (archiver, *workers)} == {volumes["files"].as_uri()}
     day = simulator.day(10)
     with ExitStack() as running:
-        processes = {one: running.enter_context(one.run()) for one in (ingress, *workers)}
+        processes = {one: running.enter_context(one.run()) for one in (ingress, *workers, archiver)}
         for one in processes:
             for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
                 await eventually(lambda one=one, probe=probe: one.passes(probe))

@@ -83,7 +83,7 @@ def test_the_examples_optional_lines_are_valid_settings(tmp_path, monkeypatch):
 
 def test_nothing_is_published_beyond_loopback(services):
     ports = [port for service in services.values() for port in service.get("ports", [])]
-    assert [port["host_ip"] if isinstance(port, dict) else port.split(":")[0] for port in ports] == ["127.0.0.1"] * 7
+    assert [port["host_ip"] if isinstance(port, dict) else port.split(":")[0] for port in ports] == ["127.0.0.1"] * 8
 
 
 def test_each_secret_reaches_only_those_who_need_it(services):
@@ -97,6 +97,7 @@ def test_every_service_restarts_and_keeps_its_document_in_a_volume(services):
     for name, service in services.items():
         data = service["environment"]["KAFKA_LOG_DIRS"] if name == "kafka" else service["command"][-1]
         expected = {"/etc/caddy": "compose", "/data": name} if name == "proxy" else {data: name}
+        expected |= {"/archive": "archive"} if name in (*WORKERS, "archiver") else {}
         assert service["restart"] == "unless-stopped"
         assert {target: Path(source).name for target, source in mounts(service).items()} == expected
 
@@ -126,8 +127,9 @@ class Container:
     def __init__(self, service, directory, port, others):
         directory.mkdir()
         self.directory, self.port = directory, port
-        moves = others | {"8080": self.port, "6066": self.port, "0.0.0.0": "127.0.0.1", "kafka:": "127.0.0.1:"}
-        moved = mover(moves | dict.fromkeys(mounts(service), directory / "data"))
+        moves = others | {"8080": self.port, "6066": self.port, "8090": self.port}
+        moves |= {"0.0.0.0": "127.0.0.1", "kafka:": "127.0.0.1:"} | dict.fromkeys(mounts(service), directory / "data")
+        moved = mover(moves | {"/archive": directory.parent / "archive"})
         self.command = [moved(word) for word in service.get("command") or []]
         self.env = {name: moved(value) for name, value in service["environment"].items()}
         kind, checker, *arguments = map(moved, service["healthcheck"]["test"])
@@ -205,19 +207,21 @@ async def test_it_carries_a_day_to_any_worker_and_its_upgrade_fails_no_delivery(
     others = kafka_ports | {"ingress:8080": f"127.0.0.1:{ports['ingress']}"}
     containers = {name: Container(services[name], tmp_path / name, ports[name], others) for name in ports}
     kafka, ingresses, workers = containers["kafka"], *([containers[n] for n in names] for names in (INGRESSES, WORKERS))
+    archiver = containers["archiver"]
+    archiver.env["FISCALSTREAM_ARCHIVE_HOSTS"] = "localhost"  # so that it follows no link
     day, url = simulator.day(60), f"{proxy.url}/webhooks/shop"
     with ExitStack() as running:
         running.enter_context(proxy.run(services["proxy"]["command"]))
-        for container in (*ingresses, *workers):
+        for container in (*ingresses, *workers, archiver):
             assert not await container.is_healthy()
             await running.enter_context(container.run()).shows("listening")
         for container in ingresses:
             await eventually(container.is_healthy)
-        assert not any([await container.is_healthy() for container in (kafka, *workers)])
+        assert not any([await container.is_healthy() for container in (kafka, *workers, archiver)])
         assert set(await simulator.play(day.webhooks[:20], url, SECRET, token=HOOK_TOKEN)) == {200}
 
         running.enter_context(kafka.run_kafka())
-        for container in (kafka, *workers):
+        for container in (kafka, *workers, archiver):
             await eventually(container.is_healthy, timeout=200, every=0.5)
 
         status, commands = upgrade_commands(services, tmp_path)
@@ -237,7 +241,7 @@ async def test_it_carries_a_day_to_any_worker_and_its_upgrade_fails_no_delivery(
                     replaced.append(name)
                 case _:
                     assert command[0] in ("config", "build") or command[-1] == "kafka"
-        assert (status, replaced) == (0, WORKERS + INGRESSES)
+        assert (status, replaced) == (0, [*WORKERS, *INGRESSES, "archiver"])
         assert set(await feed.finish()) == {200}
 
         for worker in workers:
