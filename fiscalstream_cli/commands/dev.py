@@ -27,12 +27,20 @@ def dev(
     kafka_port: Annotated[int | None, _port("Kafka, whose controller takes the next", Ports().kafka)] = None,
     ingress_port: Annotated[int | None, _port("the ingress", Ports().ingress)] = None,
     worker_port: Annotated[int | None, _port("the query API and the console", Ports().worker)] = None,
+    archiver_port: Annotated[
+        int | None, _port("the archiver. The demo's files are served on the next", Ports().archiver)
+    ] = None,
 ) -> None:
-    """Run Kafka, an ingress and a worker on loopback. Commands in the same directory find them by themselves."""
+    """Run Kafka and the three services on loopback. Commands in the same directory find them by themselves."""
     from fiscalstream_cli.local.supervisor import run
 
     if once and not demo:
         raise BadRequestError("--once exits when the demo is over: add --demo")
     usual = Ports.free() if once else Ports()
-    ports = Ports(kafka_port or usual.kafka, ingress_port or usual.ingress, worker_port or usual.worker)
+    ports = Ports(
+        kafka_port or usual.kafka,
+        ingress_port or usual.ingress,
+        worker_port or usual.worker,
+        archiver_port or usual.archiver,
+    )
     run(data_dir, ports, with_demo=demo, once=once)

@@ -18,7 +18,7 @@ _APP = "shop"
 # These describe some other installation. Left in, they would send a demo's documents to production.
 _NEVER_INHERITED = (
     *(name for name in Settings.model_fields if name.startswith("kafka_")),
-    *("replication_factor", "advertised_url", "api_url", "ingress_url", "secrets_dir"),
+    *("replication_factor", "advertised_url", "api_url", "ingress_url", "archive_url", "secrets_dir"),
 )
 
 
@@ -44,11 +44,13 @@ def configure(directory: Path, ports: Ports) -> Configuration:
         "kafka_security_protocol": "PLAINTEXT",
         "ingress_url": f"http://{HOST}:{ports.ingress}",
         "api_url": f"http://{HOST}:{ports.worker}",
+        "archive_url": (directory / "archive").resolve().as_uri(),
     }
     defaults = {name: Settings.model_fields[name].default for name in _NEVER_INHERITED}
     settings = load_settings(follow_dev=False, **defaults | own)
     own["topic_prefix"] = settings.topic_prefix
-    generated: dict[str, object] = {}
+    own["archive_hosts"] = f"{settings.archive_hosts},{HOST}:{ports.files}"
+    generated: dict[str, object] = {"archive_hosts": own["archive_hosts"]}
     if settings.api_token is None:
         generated["api_token"] = own["api_token"] = _kept_secret(directory / "generated-api-token")
     if not settings.apps:

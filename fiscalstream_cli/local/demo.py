@@ -1,7 +1,7 @@
 """The demo: plays a day, reads the status topic as any subscriber does, and checks how each document ended."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from fiscalstream.kafka.progress import wait_for_workers
 from fiscalstream.retries import retry
 from fiscalstream.settings import Settings
 from fiscalstream.simulator import Case, Outcome, Webhook
-from fiscalstream_cli.local import demo_day, demo_report
+from fiscalstream_cli.local import demo_archive, demo_day, demo_report
 from fiscalstream_cli.local.configuration import write_private
 
 _SETTLE_SECONDS = 180
@@ -26,12 +26,21 @@ class _WrongOutcomeError(NeedsOperatorError):
     """A document is not as its case expects, or not yet."""
 
 
-async def play(settings: Settings, directory: Path) -> str:
-    """Returns a subject to show as an example. Raises NeedsOperatorError unless every document ended as it should."""
-    day = demo_day.plan(min(settings.apps), _count_a_day(directory / "demo-days"))
+async def play(settings: Settings, directory: Path, files: str, start_archiver: Callable[[], Awaitable[object]]) -> str:
+    """Returns a subject to show as an example. Raises NeedsOperatorError unless every document ended as it should.
+
+    `files` is the URL of a FileServer. The archiver starts after the day, so that its versions stay out of the lessons.
+    """
+    day = demo_day.plan(min(settings.apps), _count_a_day(directory / "demo-days"), files)
     async with Client(settings) as client:
         demo = _Demo(settings, client, day)
-        subscriber, playing = asyncio.create_task(demo.follow()), asyncio.create_task(demo.play())
+
+        async def both_parts() -> None:
+            await demo.play()
+            await start_archiver()
+            await demo.close_the_month(directory)
+
+        subscriber, playing = asyncio.create_task(demo.follow()), asyncio.create_task(both_parts())
         try:
             done, _ = await asyncio.wait([subscriber, playing], return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
@@ -58,6 +67,7 @@ class _Demo:
         self._settings, self._client, self._day = settings, client, day
         self._app = min(settings.apps)
         self._event_ids = {webhook.event_id for case in day.cases for webhook in case.webhooks}
+        self._subjects = {case.subject for case in day.cases}
         self._changes: list[Change] = []
         self._documents: dict[str, Document] = {}
         self._on_change: Callable[[Change], None] = lambda _: None
@@ -67,7 +77,8 @@ class _Demo:
         async with aclosing(subscribe(None, settings=self._settings)) as changes:
             async for change in changes:
                 document, last = change.document, self._documents.get(change.document.subject)
-                if change.cause.event_id in self._event_ids and document.version > (last.version if last else 0):
+                is_todays = document.subject in self._subjects or change.cause.event_id in self._event_ids
+                if is_todays and document.version > (last.version if last else 0):
                     self._documents[document.subject] = document
                     self._changes.append(change)
                     self._on_change(change)
@@ -80,9 +91,24 @@ class _Demo:
         self._on_change = ticker = demo_report.Ticker(len(day.webhooks))
         await self._send(day.webhooks, day.cases, at_once=4)
         ticker.finish()
-        documents = [self._documents[case.subject] for case in day.cases]
+        self._on_change = lambda _: None
+        documents = self._todays()
         demo_report.totals([*taught, *day.webhooks], documents)
         await demo_report.to_do(self._client, self._app, day, documents)
+
+    async def close_the_month(self, directory: Path) -> None:
+        await retry(self._check_archive, on=_WrongOutcomeError, every=0.3, within=_SETTLE_SECONDS)
+        documents = self._todays()
+        demo_report.archive(documents, await demo_archive.save_package(self._settings, directory, documents))
+
+    def _todays(self) -> list[Document]:
+        return [self._documents[case.subject] for case in self._day.cases]
+
+    async def _check_archive(self) -> None:
+        if faults := list(demo_archive.faults(self._todays())):
+            raise _WrongOutcomeError(
+                f"{len(faults)} notes were not archived as they should ({faults[0]}): please report it"
+            )
 
     async def _send(self, webhooks: Sequence[Webhook], cases: Sequence[Case], at_once: int) -> None:
         """Returns once all is processed, and the cases have ended as they should."""

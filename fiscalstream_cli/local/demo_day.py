@@ -31,10 +31,10 @@ class DemoDay(NamedTuple):
     unreadable: Webhook
 
 
-def plan(app: str, days_played: int) -> DemoDay:
-    """Days with different `days_played` share no id, number or key."""
+def plan(app: str, days_played: int, files: str) -> DemoDay:
+    """Days with different `days_played` share no id, number or key. `files` is the URL of a FileServer."""
     first = 1 + 2 * _DOCUMENTS * days_played
-    played = list(simulator.cases(_DOCUMENTS, app=app, start=datetime.now(UTC) - _AGO, first=first))
+    played = list(simulator.cases(_DOCUMENTS, app=app, start=datetime.now(UTC) - _AGO, first=first, files=files))
     lessons = []
     for title, name, order in _LESSONS:
         case = next(case for case in played if case.name == name)

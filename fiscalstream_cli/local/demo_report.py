@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from decimal import Decimal
+from pathlib import Path
 
 from fiscalstream import Change, Client, Document
 from fiscalstream.errors import NeedsOperatorError
@@ -9,6 +11,7 @@ from fiscalstream.models import STATUSES
 from fiscalstream.simulator import Webhook
 from fiscalstream.tffiscal.catalogue import KINDS
 from fiscalstream_cli import output
+from fiscalstream_cli.local.demo_archive import keys_of
 from fiscalstream_cli.local.demo_day import DemoDay, Lesson
 
 _TICKER_LINES = 6
@@ -79,6 +82,20 @@ async def to_do(client: Client, app: str, day: DemoDay, documents: Sequence[Docu
         f"   Attention     {reasons.total()} documents, of which {reasons['offline_overdue']} offline and overdue",
         f"   Books         NFC-e numbers that never arrived: {missing}",
         f"   Dead letters  {len(dead)} delivery that was cut short ({dead[0]})",
+    )
+
+
+def archive(documents: Sequence[Document], package: Path) -> None:
+    held = Counter(file.kind for document in documents for key in keys_of(document) for file in key.files)
+    _heading(f"The archiver has checked and kept {held['xml']} XML files and {held['pdf']} PDFs")
+    totals = dict.fromkeys(KINDS, Decimal())
+    for document in documents:
+        if document.status == "authorized" and document.total:
+            totals[document.kind] += Decimal(document.total)
+    _say(
+        f"   {'':<14}" + "".join(f"{kind.tipo:>11}" for kind in KINDS.values()),
+        "   Authorized, R$" + "".join(f"{total:>11,.2f}" for total in totals.values()),
+        f"   The accountant's package: {package}",
     )
 
 

@@ -9,24 +9,30 @@ from typing import NamedTuple
 from fiscalstream.errors import NeedsOperatorError
 
 HOST = "127.0.0.1"
-_UNASSIGNED = range(24000, 32000, 4)  # below those that the system hands to outgoing connections
+_UNASSIGNED = range(24000, 32000, 6)  # below those that the system hands to outgoing connections
 
 
 class Ports(NamedTuple):
     kafka: int = 9092  # and the next, for its controller
     ingress: int = 8080
     worker: int = 6066
+    archiver: int = 8090  # and the next, for the demo's files
+
+    @property
+    def files(self) -> int:
+        return self.archiver + 1
 
     @classmethod
     def free(cls) -> "Ports":
         for first in random.sample(_UNASSIGNED, 100):
             with suppress(NeedsOperatorError):
-                return cls(first, first + 2, first + 3).checked()
+                return cls(first, first + 2, first + 3, first + 4).checked()
         return cls()  # the caller checks these, and reports why they are not free
 
     def checked(self) -> "Ports":
-        options = ("--kafka-port", "--kafka-port", "--ingress-port", "--worker-port")
-        require_free(zip((self.kafka, self.kafka + 1, self.ingress, self.worker), options, strict=True))
+        options = ("--kafka-port", "--kafka-port", "--ingress-port", "--worker-port", *["--archiver-port"] * 2)
+        ports = (self.kafka, self.kafka + 1, self.ingress, self.worker, self.archiver, self.files)
+        require_free(zip(ports, options, strict=True))
         return self
 
 

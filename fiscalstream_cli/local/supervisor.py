@@ -1,4 +1,4 @@
-"""The supervisor of `fiscalstream dev`: it starts and stops Kafka, an ingress and a worker."""
+"""The supervisor of `fiscalstream dev`: it starts and stops Kafka, an ingress, a worker and an archiver."""
 
 import asyncio
 import shlex
@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Coroutine, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,11 +18,12 @@ from fiscalstream.errors import TryAgainError
 from fiscalstream.kafka.installation import prepare
 from fiscalstream.retries import retry
 from fiscalstream.settings import Settings
+from fiscalstream.simulator import FileServer
 from fiscalstream_cli import output
 from fiscalstream_cli.local import demo, kafka
 from fiscalstream_cli.local.children import Watch, child, exit_on_signals
 from fiscalstream_cli.local.configuration import TOKEN_FILE, Configuration, configure, keep_out_of_git, published
-from fiscalstream_cli.local.ports import Ports
+from fiscalstream_cli.local.ports import HOST, Ports
 
 _Result = TypeVar("_Result")
 _START_SECONDS = 300
@@ -36,7 +38,7 @@ def run(directory: Path, ports: Ports, *, with_demo: bool, once: bool) -> None:
         configuration = configure(directory, ports.checked())
         logs.configure(configuration.settings.log_level)
         start = kafka.command(directory / "kafka", kafka.properties(ports.kafka, directory / "kafka"))
-        _say(f"Starting Kafka, the ingress and a worker. Their data is kept in {directory}")
+        _say(f"Starting Kafka and the services. Their data is kept in {directory}")
         uvloop.run(_Supervisor(configuration, directory.resolve(), ports).serve(start, with_demo=with_demo, once=once))
 
 
@@ -52,12 +54,17 @@ class _Supervisor:
     async def serve(self, start_kafka: Sequence[str], *, with_demo: bool, once: bool) -> None:
         self._stopping = hosting.stop_signal()
         async with self._stack:
+            files = await self._stack.enter_async_context(FileServer(self._ports.files))
             is_ready = await self._start(start_kafka)
             if is_ready and not once:
                 self._stack.enter_context(published(self._configuration, self._directory))
-            example = None
+            example, start_archiver = None, partial(self._start_services, "archiver")
             if is_ready and with_demo:
-                example = await self._unless_stopped(demo.play(self._settings, self._directory))
+                example = await self._unless_stopped(
+                    demo.play(self._settings, self._directory, files.url, start_archiver)
+                )
+            elif is_ready:
+                await start_archiver()
             if once and example is None:
                 raise TryAgainError(_UNFINISHED)
             if not once and not self._stopping.is_set():
@@ -70,14 +77,19 @@ class _Supervisor:
         self._watches.append(await self._stack.enter_async_context(node))
         if not await self._unless_stopped(_topics_exist(self._settings)):
             return False
-        for name, port in (("worker", self._ports.worker), ("ingress", self._ports.ingress)):
+        return await self._start_services("worker", "ingress")
+
+    async def _start_services(self, *names: str) -> bool:
+        """False if stopped before they are ready."""
+        ports = {name: getattr(self._ports, name) for name in names}
+        for name, port in ports.items():
             home = self._directory / name
             home.mkdir(mode=0o700, exist_ok=True)
             command = [sys.executable, "-m", "fiscalstream_cli", name, f"--port={port}", f"--data-dir={home}"]
             options = {"cwd": home, "env": self._configuration.of_child(home), "start_new_session": True}
             service = child(f"the {name}", command, "its last lines above", **options)
             self._watches.append(await self._stack.enter_async_context(service))
-        return bool(await self._unless_stopped(_are_ready(self._settings.ingress_url, self._settings.api_url)))
+        return bool(await self._unless_stopped(_are_ready(*(f"http://{HOST}:{port}" for port in ports.values()))))
 
     async def _unless_stopped(self, work: Coroutine[Any, Any, _Result]) -> _Result | None:
         """None on SIGTERM or Ctrl-C. Raises if a child dies first."""

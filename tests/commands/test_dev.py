@@ -4,13 +4,17 @@ import asyncio
 import re
 import socket
 import subprocess
+import zipfile
 from contextlib import aclosing, suppress
+from decimal import Decimal
 from pathlib import Path
 
 import orjson
+import psutil
 import pytest
 
 import fiscalstream
+from fiscalstream import simulator
 from fiscalstream.settings import DEV_ENV, load_settings
 from fiscalstream_cli.local import demo_day
 from fiscalstream_cli.local.configuration import configure, published
@@ -87,6 +91,18 @@ class TestWhileItRuns:
         assert re.search(r"invoice.canceled > key \S+ v1 canceled\n.*merged\n PED-000011 v1 canceled", text)
         assert len(text.splitlines()) <= 64
 
+    async def test_the_demo_ends_with_totals_and_a_package(self, dev):
+        async with fiscalstream.Client() as client:
+            sales = [sale async for sale in client.documents(kind="nfce", status="authorized")]
+            total = sum(Decimal(simulator.total_of(sale.access_key)) for sale in sales)
+            assert re.search(r"Authorized, R\$ +\S+ +(\S+)", dev.text)[1] == f"{total:,.2f}"
+            path = Path(re.search("package: (.*)", dev.text)[1].strip())
+            sale = next(sale for sale in sales if sale.month == path.stem)
+            with zipfile.ZipFile(path) as package:
+                files = {Path(name).name: package.read(name) for name in package.namelist()}
+            assert files[f"{sale.access_key}-procNFe.xml"] == await client.xml(sale.access_key)
+            assert "resumo.xlsx" in files
+
     def test_the_curl_works_when_pasted_anywhere(self, dev, tmp_path):
         (curl,) = re.findall(r"^ +(curl .*)", dev.text, re.MULTILINE)
         answer = subprocess.run(curl, shell=True, cwd=tmp_path, capture_output=True, timeout=60, check=True)
@@ -120,8 +136,9 @@ class TestWhileItRuns:
         assert Path(".fiscalstream/.gitignore").read_text() == "*\n"
 
     def test_it_listens_on_loopback_and_leaves_the_users_kafka_alone(self, dev, production):
-        listening = [c.laddr.ip for p in dev.descendants() for c in p.net_connections() if c.status == "LISTEN"]
-        assert [ip.removeprefix("::ffff:") for ip in listening] == ["127.0.0.1"] * 4
+        processes = [psutil.Process(dev.process.pid), *dev.descendants()]
+        listening = [c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"]
+        assert [ip.removeprefix("::ffff:") for ip in listening] == ["127.0.0.1"] * 6
         assert not production[1]()
         assert "Other commands will not use these services while FISCALSTREAM_KAFKA_" in dev.text
 
@@ -132,7 +149,7 @@ class TestWhileItRuns:
             assert lack in terminal.text
 
     async def test_ctrl_c_exits_0_and_leaves_nothing(self, dev):
-        assert all(map(dev.child, ("kafka.Kafka", "ingress", "worker")))
+        assert all(map(dev.child, ("kafka.Kafka", "ingress", "worker", "archiver")))
         dev.press_ctrl_c()
         assert await dev.exit_status() == 0
         assert (dev.descendants(), DEV_ENV.exists()) == ([], False)
@@ -180,14 +197,15 @@ async def test_a_services_death_ends_the_others(home):
 
 async def test_kill_9_leaves_no_process(home):
     with Terminal(home, "dev", *free_ports()) as dev:
-        await dev.until(lambda: dev.child("ingress") and len(dev.descendants()) == 6)  # each has a guard
+        await dev.until(lambda: dev.child("archiver") and len(dev.descendants()) == 8)  # each has a guard
         dev.process.kill()
         await eventually(lambda: not dev.descendants())
 
 
 def test_each_day_of_the_demo_is_new():
     first, second = (
-        {name for s in demo_day.plan("shop", n).cases for name in (s.subject, s.access_key)} for n in (0, 1)
+        {name for s in demo_day.plan("shop", n, "http://127.0.0.1:1").cases for name in (s.subject, s.access_key)}
+        for n in (0, 1)
     )
     assert len(first) > 200
     assert not first & second
@@ -214,6 +232,13 @@ class TestItsSettings:
                 "loja": secret
             }
 
+    def test_its_archive_is_its_own_and_takes_the_demos_files_beside_the_users(self, tmp_path, monkeypatch):
+        monkeypatch.setenv("FISCALSTREAM_ARCHIVE_URL", "s3://production")
+        monkeypatch.setenv("FISCALSTREAM_ARCHIVE_HOSTS", "files.example")
+        child = configure(tmp_path, Ports(archiver=1234)).of_child(tmp_path)
+        assert child["FISCALSTREAM_ARCHIVE_URL"] == (tmp_path / "archive").as_uri()
+        assert child["FISCALSTREAM_ARCHIVE_HOSTS"] == "files.example,127.0.0.1:1235"
+
     def test_what_the_user_sets_comes_first(self, tmp_path, monkeypatch):
         with published(configure(tmp_path, Ports(kafka=1234)), tmp_path):
             monkeypatch.setenv("FISCALSTREAM_API_TOKEN", "mine")
@@ -225,6 +250,7 @@ class TestItsSettings:
             {"kafka_bootstrap": "kafka.example:9092"},
             {"kafka_security_protocol": "SSL"},
             {"topic_prefix": "other"},
+            {"archive_url": "s3://production"},
             {"api_url": "https://api.example"},
             {"ingress_url": "https://hooks.example"},
         ],

@@ -20,11 +20,11 @@ from tests.support.terminal import Terminal
 
 
 def start(directory, command, port=None, env=None, **settings):
-    ports = Ports(free_port(), free_port(), free_port())
+    ports = Ports(*(free_port() for _ in Ports._fields))
     options = [f"--port={port or ports.kafka}"]
     if command == "dev":
         options = [f"--kafka-port={ports.kafka}", f"--ingress-port={port or ports.ingress}"]
-        options.append(f"--worker-port={ports.worker}")
+        options += [f"--worker-port={ports.worker}", f"--archiver-port={ports.archiver}"]
     usual = {"KAFKA_BOOTSTRAP": f"127.0.0.1:{free_port()}", "API_TOKEN": "a-token", "APPS__SHOP__SECRET": "a-secret"}
     return Terminal(directory, command, *options, "--data-dir=data", env=env, **usual | settings)
 
