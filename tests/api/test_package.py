@@ -320,6 +320,7 @@ async def test_the_console_offers_archived_files_and_says_that_the_vendors_links
     assert "Test note" in test
     replaced = await page(url("document", subject=subject_of(REISSUED), key=REPLACED_KEY))
     assert button(REPLACED_KEY).replace("&", "&amp;") in replaced.partition('id="clearance"')[0]
+    assert replaced.count(f"Another key: …{REPLACED_KEY[-8:]}") == 2  # its authorization and its file
     assert await page(button(SOLD.key)) == XML[SOLD.key].decode()
     assert "File not found" in await page(button(EXPIRED.key), 404)
     assert "(403)" in await page(url("attention", why="xml_missing"))

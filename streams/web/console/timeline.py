@@ -8,7 +8,7 @@ from fiscalstream.tffiscal.catalogue import EVENT_TYPES, KINDS
 
 Effect = Literal["version", "nothing", "taken_over", "no_version"]
 
-_KEY_FIELDS = (*(kind.prefix + "ChaveAcesso" for kind in KINDS.values()), "chave", "chaveAcesso")
+_KEY_FIELDS = (*(kind.prefix + "ChaveAcesso" for kind in KINDS.values()), "chave", "chaveAcesso", "access_key")
 # Breaks ties between events with the same date. A CT-e's cancellation, for one, carries its authorization's date.
 _SEQUENCE = ("contingency_issued", "rejected", "authorized", "cancel_requested", "cancel_denied", "canceled")
 
@@ -34,9 +34,11 @@ def timeline(document: Document, entries: list[HistoryEntry], *, from_the_start:
             effect = "version"
         elif document.status == "merged":  # it may have changed the document that took this one over
             effect = "no_version"
+        elif document.id is not None and _is_imported_file(entry):  # it may have counted from a later version
+            effect = "no_version"
         elif document.id is not None and _is_keyed(entry) and key not in claimed:
             effect = "taken_over" if from_the_start else "no_version"
-        if not _is_keyed(entry):
+        if not (_is_keyed(entry) or _is_imported_file(entry)):
             claimed.add(key)
         steps.append(
             Step(entry, position[0] if position else None, is_late, effect, key if key != document.access_key else None)
@@ -56,6 +58,10 @@ def _is_keyed(entry: HistoryEntry) -> bool:
     """Whether it names only an access key. An imported NF-e result can have such a type, and has a `tipo`."""
     known = EVENT_TYPES.get(entry.event_type)
     return known is not None and known.becomes == "keyed" and not _fields(entry).get("tipo")
+
+
+def _is_imported_file(entry: HistoryEntry) -> bool:
+    return entry.event_type in ("fiscalstream.note_imported", "fiscalstream.event_imported")
 
 
 def _key(entry: HistoryEntry) -> str | None:
