@@ -19,10 +19,19 @@ from benchmarks import report, results, rig
 from benchmarks.checks import WrongOutputError
 from benchmarks.contenders import ROOT
 from benchmarks.meters import Figures
-from benchmarks.parts import backup, ingress, latency, queries, scale, workers
+from benchmarks.parts import archiver, backup, imports, ingress, latency, package, queries, scale, workers
 from fiscalstream.settings import PREFIX
 
-_ALONE = {"workers": workers, "scale": scale, "ingress": ingress, "latency": latency, "backup": backup}
+_ALONE = {
+    "workers": workers,
+    "scale": scale,
+    "ingress": ingress,
+    "latency": latency,
+    "backup": backup,
+    "archiver": archiver,
+    "import": imports,
+    "package": package,
+}
 _PARTS = (*_ALONE, "queries", "export")
 
 

@@ -1,13 +1,17 @@
 """What a process tree has used, and the figures that a part collects."""
 
 import math
+import os
+import subprocess
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
 import psutil
 
-from tests.support.processes import Service
+from benchmarks.checks import WrongOutputError
+from tests.support.processes import COMMAND, Service, environment
 
 
 class Figures(defaultdict[str, list[float]]):
@@ -36,6 +40,21 @@ def peak_mib(service: Service) -> float:
     """The kernel's high-water mark of resident memory, since the start."""
     statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in _tree(service))
     return sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) / 1024
+
+
+def command_cost(arguments: list[str], settings: dict[str, object]) -> tuple[float, float, float]:
+    """A command's CPU seconds, its seconds by the clock, and its peak memory in MiB."""
+    began, peak = time.monotonic(), 0
+    process = subprocess.Popen([*COMMAND, *arguments], env=environment(**settings), stdout=subprocess.DEVNULL)
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        # Not the usage's own peak, which starts from this process's size.
+        with open(f"/proc/{process.pid}/status") as status:
+            peak = max([peak, *(int(line.split()[1]) for line in status if line.startswith("VmHWM:"))])
+        time.sleep(0.02)
+    process.returncode = os.waitstatus_to_exitcode(ended[1])
+    if process.returncode:
+        raise WrongOutputError(f"{arguments[0]} failed")
+    return ended[2].ru_utime + ended[2].ru_stime, time.monotonic() - began, peak / 1024
 
 
 def disk_bytes(directories: Iterable[Path]) -> int:

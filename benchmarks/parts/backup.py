@@ -1,19 +1,15 @@
 """Backing up and restoring, beside processing the same deliveries."""
 
 import asyncio
-import os
-import subprocess
-import time
 import uuid
 from collections import defaultdict
 from itertools import zip_longest
 
 from benchmarks import checks
-from benchmarks.meters import Figures
+from benchmarks.meters import Figures, command_cost
 from benchmarks.ours import Worker
 from benchmarks.rig import Bench, Rig
 from fiscalstream.kafka.topics import Topics
-from tests.support.processes import COMMAND, environment
 
 _FIELDS = "deliveries", "rows", "status", "notices"
 
@@ -50,8 +46,8 @@ async def _round_trip(rig: Rig) -> dict[str, tuple[float, float, float]]:
     prefix = f"t{uuid.uuid4().hex[:8]}"
     url = (rig.root / prefix).as_uri()
     costs = {
-        "backup": await asyncio.to_thread(_cost, ["backup", url], rig.variables),
-        "restore": await asyncio.to_thread(_cost, ["restore", url], rig.variables | {"TOPIC_PREFIX": prefix}),
+        "backup": await asyncio.to_thread(command_cost, ["backup", url], rig.variables),
+        "restore": await asyncio.to_thread(command_cost, ["restore", url], rig.variables | {"TOPIC_PREFIX": prefix}),
     }
     for field in _FIELDS:
         source, copy = getattr(rig.topics, field), getattr(Topics.under(prefix), field)
@@ -61,18 +57,3 @@ async def _round_trip(rig: Rig) -> dict[str, tuple[float, float, float]]:
 
 async def _checksum(rig: Rig, topic: str) -> int:
     return sum([hash(record) async for record in rig.records(topic)])
-
-
-def _cost(arguments: list[str], settings: dict[str, object]) -> tuple[float, float, float]:
-    """A command's CPU seconds, its seconds by the clock, and its peak memory in MiB."""
-    began, peak = time.monotonic(), 0
-    process = subprocess.Popen([*COMMAND, *arguments], env=environment(**settings), stdout=subprocess.DEVNULL)
-    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-        # Not the usage's own peak, which starts from this process's size.
-        with open(f"/proc/{process.pid}/status") as status:
-            peak = max([peak, *(int(line.split()[1]) for line in status if line.startswith("VmHWM:"))])
-        time.sleep(0.02)
-    process.returncode = os.waitstatus_to_exitcode(ended[1])
-    if process.returncode:
-        raise checks.WrongOutputError(f"{arguments[0]} failed")
-    return ended[2].ru_utime + ended[2].ru_stime, time.monotonic() - began, peak / 1024

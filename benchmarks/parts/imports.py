@@ -9,7 +9,6 @@ import orjson
 from benchmarks import checks, meters
 from benchmarks.meters import Figures
 from benchmarks.ours import Worker
-from benchmarks.parts.backup import _cost
 from benchmarks.rig import Bench, Rig
 from fiscalstream import simulator
 from fiscalstream.archive.storage import StoredFile
@@ -28,7 +27,7 @@ async def measure(bench: Bench) -> Figures:
             worker, archive = (await Worker(rig).started()).service, rig.root / "archive"
             settings = rig.variables | {"ARCHIVE_URL": archive.as_uri(), "API_URL": worker.url}
             idle_cpu = meters.cpu_seconds(worker)
-            cpu, seconds, peak_mib = await asyncio.to_thread(_cost, ["import", str(packed)], settings)
+            cpu, seconds, peak_mib = await asyncio.to_thread(meters.command_cost, ["import", str(packed)], settings)
             await rig.worked_off(worker, len(keys))
             worker_cpu = meters.cpu_seconds(worker) - idle_cpu
             await _check(rig, archive, keys)
