@@ -110,7 +110,8 @@ class KeyState:
             return merged(last, holder) if last and last["status"] != "withdrawn" else None
         if self._fault:
             raise self._fault
-        if last is None and not self.claimants and all(map(_expects_a_claim, self._facts)):
+        is_new_key = last is None and not self.claimants and isinstance(self.subject, subjects.KeySubject)
+        if is_new_key and all(map(_expects_a_claim, self._facts)):
             return None
         document = self.fold.state() if self.fold else None
         if document is None and last and self.undone:
@@ -130,7 +131,7 @@ class KeyState:
 
 def _expects_a_claim(fact: Fact) -> bool:
     """Whether it is the file of a note that is known under its id, which needs no key-only document meanwhile."""
-    return fact.by_key and isinstance(fact.report, NoteImported | EventImported) and fact.report.is_known
+    return isinstance(fact.report, NoteImported | EventImported) and fact.report.is_known
 
 
 class StateCache:
