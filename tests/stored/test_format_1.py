@@ -12,6 +12,7 @@ from aiokafka import TopicPartition
 
 from fiscalstream.kafka.connection import reading
 from fiscalstream.kafka.sender import Sender
+from fiscalstream.lifecycle.fields import BLANK
 from tests.kafka.tools import Administrator
 from tests.support.build import result, webhook
 from tests.support.stack import eventually
@@ -66,7 +67,7 @@ async def test_format_1_opens_whole_and_goes_on(stack, kept):
 
     before, published = published, await eventually(follows_todays_rules)
     for subject, field in REDERIVED.items():
-        differing = {name for name, value in published[subject].items() if value != before[subject][name]}
+        differing = {name for name, value in published[subject].items() if value != (BLANK | before[subject])[name]}
         assert (differing, published[subject]["version"]) == (
             {field, "version", "updated_at"},
             before[subject]["version"] + 1,
