@@ -32,10 +32,8 @@ def timeline(document: Document, entries: list[HistoryEntry], *, from_the_start:
         effect: Effect = "nothing"
         if entry.version is not None:
             effect = "version"
-        elif document.status == "merged":  # it may have changed the document that took this one over
-            effect = "no_version"
-        elif document.id is not None and _is_imported_file(entry):  # it may have counted from a later version
-            effect = "no_version"
+        elif document.status == "merged" or (document.id is not None and _is_imported_file(entry)):
+            effect = "no_version"  # it may have counted in the document that took this one over, or in a later version
         elif document.id is not None and _is_keyed(entry) and key not in claimed:
             effect = "taken_over" if from_the_start else "no_version"
         if not (_is_keyed(entry) or _is_imported_file(entry)):
