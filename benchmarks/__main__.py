@@ -19,7 +19,7 @@ from benchmarks import report, results, rig
 from benchmarks.checks import WrongOutputError
 from benchmarks.contenders import ROOT
 from benchmarks.meters import Figures
-from benchmarks.parts import backup, failover, ingress, latency, queries, scale, workers
+from benchmarks.parts import archiver, backup, failover, imports, ingress, latency, package, queries, scale, workers
 from fiscalstream.settings import PREFIX
 
 _ALONE = {
@@ -29,6 +29,9 @@ _ALONE = {
     "latency": latency,
     "backup": backup,
     "failover": failover,
+    "archiver": archiver,
+    "import": imports,
+    "package": package,
 }
 _PARTS = (*_ALONE, "queries", "export")
 
