@@ -4,7 +4,7 @@ import asyncio
 import re
 import socket
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import collect_hosts
 from aiokafka.protocol.admin import SaslHandShakeRequest
+from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 from fiscalstream.errors import FiscalstreamError, NeedsOperatorError, TryAgainError
@@ -42,6 +43,14 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
         super().__init__(**options)
         _apply_workarounds(self._client)
 
+    async def stop(self) -> None:
+        """aiokafka's raises the CancelledError of a fetch that was about to retry, which ends the caller's task."""
+        if fetcher := self._fetcher:
+            while tasks := [task for task in (fetcher._fetch_task, *fetcher._pending_tasks) if task.cancel()]:
+                await asyncio.wait(tasks, timeout=0.1)  # a task may swallow one cancellation
+            fetcher._pending_tasks.clear()
+        await super().stop()
+
 
 class Producer(AIOKafkaProducer):  # type: ignore[misc]
     """An AIOKafkaProducer that never has the broker create a topic, with the other workarounds below."""
@@ -67,7 +76,7 @@ def _apply_workarounds(client: Any) -> None:
 
     async def get_changed_connection(*args: Any, **kwargs: Any) -> Any:
         if connection := await get_connection(*args, **kwargs):
-            connection.send = partial(_send_without_creating_topics, connection)
+            connection.send = partial(_send, connection)
             if client._security_protocol.endswith("SSL"):
                 connection.close = partial(_close_at_once, connection)
         return connection
@@ -75,14 +84,21 @@ def _apply_workarounds(client: Any) -> None:
     client._get_conn = get_changed_connection
 
 
-def _send_without_creating_topics(connection: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-    """aiokafka has the broker create any topic that it asks about, and has no option against it.
-
-    A deleted topic would come back empty, with a week's retention.
-    """
+def _send(connection: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
     if type(request) is MetadataRequest:
+        # aiokafka has the broker create any topic that it asks about, and has no option against it.
+        # A deleted topic would come back empty, with a week's retention.
         request._allow_auto_topic_creation = False
-    return type(connection).send(connection, request, *args, **kwargs)
+    answer = type(connection).send(connection, request, *args, **kwargs)
+    return _unless_group_failed(answer) if type(request) is OffsetFetchRequest else answer
+
+
+async def _unless_group_failed(answer: Awaitable[Any]) -> Any:
+    """While a group's coordinator moves, the answer has an error and no offsets. aiokafka sees only no offsets."""
+    offsets = await answer
+    if code := getattr(offsets, "error_code", 0):
+        raise errors.for_code(code)()
+    return offsets
 
 
 def _close_at_once(connection: Any, *args: Any, **kwargs: Any) -> Any:

@@ -17,7 +17,8 @@ from mode import Service
 
 from fiscalstream.kafka.connection import KAFKA_TROUBLE, reading
 from fiscalstream.kafka.losses import Losses
-from fiscalstream.logs import log
+from fiscalstream.logs import RateLimitedLog, describe, log
+from fiscalstream.retries import retry
 from streams.processor import checkpoint
 from streams.runtime.assignment import Assignment, Report, acceptable_lag
 from streams.runtime.fatal import exit_on_error, refusing_if_forbidden
@@ -77,16 +78,23 @@ class Recovery(recovery.Recovery):
 
     @Service.task  # type: ignore[untyped-decorator]
     async def _slurp_changelogs(self) -> None:
+        waiting = RateLimitedLog()
         with exit_on_error(self._store.directory):
-            while True:
-                with suppress(*KAFKA_TROUBLE), refusing_if_forbidden():
-                    async with reading(self.app.settings, auto_offset_reset="earliest", **FETCH_OPTIONS) as consumer:
-                        consumer.assign(self._changelog)
-                        consumer.pause(*self._changelog)
-                        self._positions = {}
-                        while True:
-                            await self._take_turn(consumer)
-                await asyncio.sleep(FETCH_WAIT_SECONDS)
+            await retry(
+                self._read_changelog,
+                on=KAFKA_TROUBLE,
+                every=FETCH_WAIT_SECONDS,
+                on_retry=lambda error: waiting.warn("Recovery is waiting for Kafka", cause=describe(error)),
+            )
+
+    async def _read_changelog(self) -> None:
+        with refusing_if_forbidden():
+            async with reading(self.app.settings, auto_offset_reset="earliest", **FETCH_OPTIONS) as consumer:
+                consumer.assign(self._changelog)
+                consumer.pause(*self._changelog)
+                self._positions = {}
+                while True:
+                    await self._take_turn(consumer)
 
     async def _take_turn(self, consumer: Any) -> None:
         membership, assignment = self._membership, self._membership.assignment
