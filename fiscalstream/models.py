@@ -4,7 +4,7 @@ Readers are tolerant: a field, flag, status or origin that a later release adds 
 """
 
 from datetime import datetime
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
@@ -43,6 +43,8 @@ ATTENTION_REASONS = (
     "xml_missing",
     "cancel_refused",
 )
+Role = Literal["reader", "operator", "admin"]
+ROLES: tuple[Role, ...] = get_args(Role)
 
 Time = Annotated[datetime, PlainSerializer(write_time, when_used="json")]
 Status = Annotated[str, Field(description=f"One of {', '.join(STATUSES)}.")]
@@ -380,6 +382,27 @@ class Feed(Record):
     documents: list[DocumentCount]
     notices: int
     dead_letters: int
+
+
+class Token(Record):
+    """What a token may do. The token itself is stored nowhere."""
+
+    name: str
+    role: Role
+    """A reader reads, an operator also acts, and an admin also manages tokens."""
+    issuer_tax_ids: list[str]
+    """The only issuers that it sees. Empty for all."""
+    app: str | None
+    """The only app that it sees. Null for all."""
+    expires_at: Time | None
+    created_at: Time
+    created_by: str
+    """The name of the token that made it."""
+
+
+class NewToken(Token):
+    token: str = Field(repr=False)
+    """The secret, which is given only this once."""
 
 
 class Page(Record, Generic[Item]):

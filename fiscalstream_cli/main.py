@@ -9,7 +9,19 @@ from typer.core import TyperGroup
 
 from fiscalstream import logs
 from fiscalstream.errors import FiscalstreamError
-from fiscalstream_cli.commands import archive, backup, books, dead_letters, dev, feed, losses, operate, read, services
+from fiscalstream_cli.commands import (
+    archive,
+    backup,
+    books,
+    dead_letters,
+    dev,
+    feed,
+    losses,
+    operate,
+    read,
+    services,
+    tokens,
+)
 
 
 class _Commands(TyperGroup):
@@ -34,7 +46,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for group in (dev, services, read, books, feed, dead_letters, operate, losses, backup, archive):
+for group in (dev, services, read, books, feed, dead_letters, operate, losses, backup, archive, tokens):
     app.add_typer(group.app)
 
 

@@ -16,13 +16,13 @@ from fiscalstream import hosting
 from fiscalstream.errors import NeedsOperatorError, TryAgainError
 from fiscalstream.kafka.connection import KAFKA_TROUBLE, reading
 from fiscalstream.kafka.installation import Installation, prepare
+from fiscalstream.kafka.installation_log import InstallationLog
 from fiscalstream.kafka.sender import Sender
 from fiscalstream.logs import RateLimitedLog, describe, log
 from fiscalstream.retries import retry
 from fiscalstream.settings import Settings
 from streams.processor.pipeline import Pipeline
 from streams.queries.local_queries import LocalQueries
-from streams.queries.queries import Queries
 from streams.queries.router import Router, peer_session
 from streams.runtime.app import App
 from streams.runtime.fatal import die, exit_on_error, refusing_if_forbidden
@@ -32,6 +32,7 @@ from streams.runtime.metrics import Metrics
 from streams.runtime.topic_monitor import TopicMonitor
 from streams.runtime.watchdog import Watchdog
 from streams.store.store import Store
+from streams.web.access.tokens import Tokens
 from streams.web.api.context import Worker
 from streams.web.server import serving
 
@@ -55,14 +56,14 @@ async def serve(settings: Settings, host: str, port: int, directory: Path) -> No
             log.info("Worker listening", url=membership.url)
             async with hosting.running(_run(worker, directory, stopping)) as (run,):
                 await hosting.until(stopping, [run])
-                if worker.started:  # otherwise it is still waiting for Kafka, and holds nothing
+                if worker.has_started:  # otherwise it is still waiting for Kafka, and holds nothing
                     await run
 
 
 async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None:
     settings, membership, watchdog = worker.settings, worker.membership, worker.watchdog
     async with AsyncExitStack() as stack:
-        installation, sender, reader = await _reach_kafka(settings, stack)
+        installation, sender, reader, tokens = await _reach_kafka(settings, stack)
         store = stack.enter_context(closing(await asyncio.to_thread(_open_store, directory, installation)))
         pipeline = Pipeline(installation, store, sender, membership, worker.metrics.settled)
         monitor = TopicMonitor(settings, pipeline, reader, membership, worker.metrics)
@@ -72,7 +73,7 @@ async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None
         local = stack.enter_context(closing(LocalQueries(membership, store, lag.total)))
         peers = await stack.enter_async_context(peer_session(settings.required_api_token()))
         router = Router(membership, local, installation.partitions, peers)
-        worker.started = Queries(router, settings.offline_overdue_hours)
+        worker.start(router, tokens)
         hosting.collect_garbage_rarely(200_000)
         async with hosting.running(
             _faust(app, stopping),
@@ -80,6 +81,7 @@ async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None
             watchdog.watch(pipeline, lag),
             lag.track(),
             monitor.watch(),
+            tokens.follow(),
             _rederive(pipeline),
         ) as tasks:
             try:
@@ -113,17 +115,19 @@ def _connect_metrics(worker: Worker, app: App, lag: Lag) -> None:
     app.on_partitions_assigned.connect(count_rebalance)
 
 
-async def _reach_kafka(settings: Settings, stack: AsyncExitStack) -> tuple[Installation, Sender, Any]:
-    """The installation, a sender and the topic monitor's consumer. `stack` closes those two."""
+async def _reach_kafka(settings: Settings, stack: AsyncExitStack) -> tuple[Installation, Sender, Any, Tokens]:
+    """The installation, a sender, the topic monitor's consumer and the tokens. `stack` closes their connections."""
     waiting = RateLimitedLog()
 
-    async def connect() -> tuple[Installation, Sender, Any]:
+    async def connect() -> tuple[Installation, Sender, Any, Tokens]:
         async with AsyncExitStack() as attempt:
             installation = await prepare(settings)
             sender = await attempt.enter_async_context(aclosing(await Sender.connect(settings, _SEND_SECONDS)))
             reader = await attempt.enter_async_context(reading(settings, isolation_level="read_committed"))
+            follower = await attempt.enter_async_context(reading(settings, fetch_max_wait_ms=10))
             stack.push_async_exit(attempt.pop_all())
-            return installation, sender, reader
+            tokens = Tokens(InstallationLog(installation.topics.installation, follower, sender))
+            return installation, sender, reader, tokens
 
     return await retry(
         connect,

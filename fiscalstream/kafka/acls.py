@@ -69,10 +69,14 @@ def grants(role: Role, prefix: str, subscriber_group: str) -> list[Grant]:
     return [*topic_grants(role, Topics.under(prefix)), *on_groups.get(role, ())]
 
 
-def require(role: Role, topics: Topics, existing: Mapping[str, Existing]) -> None:
-    """Raises NeedsOperatorError if this user lacks one of the role's ACLs on a topic that exists."""
+def require(role: Role, topics: Topics, existing: Mapping[str, Existing], *, is_set_up: bool = False) -> None:
+    """Raises NeedsOperatorError if this user lacks one of the role's ACLs on a topic that exists.
+
+    Write on the installation topic allows making tokens, so an ingress may do without it once all `is_set_up`.
+    """
+    spared = ("Write", topics.installation) if is_set_up and role is Role.INGRESS else None
     for operation, _, name in topic_grants(role, topics):
-        if name in existing and operation in existing[name].denied:
+        if name in existing and operation in existing[name].denied and (operation, name) != spared:
             raise NeedsOperatorError(refusal(operation, name))
 
 

@@ -66,9 +66,10 @@ async def prepare(settings: Settings, needed: Collection[str] | None = None) -> 
     topics, role = Topics.under(settings.topic_prefix), acls.Role.INGRESS if needed else acls.Role.WORKER
     async with administering(settings) as admin:
         existing = await describe_existing(admin, topics)
-        acls.require(role, topics, existing)
+        acls.require(role, topics, existing, is_set_up=True)
         installation = await find(settings, existing)
         if installation is None:
+            acls.require(role, topics, existing)
             await create_missing(admin, settings, existing, partitions_to_be(settings, existing))
             installation, existing = await _when_ready(admin, settings)
         _check(topics, needed or topics, existing, installation.partitions)

@@ -1,4 +1,4 @@
-"""Reading the installation topic: what is permanent at offset 0, and then accepted losses and version steps."""
+"""Reading the installation topic: what is permanent at offset 0, and then losses, version steps and tokens."""
 
 from contextlib import suppress
 from typing import Any
@@ -9,16 +9,23 @@ from aiokafka import TopicPartition
 
 async def later_records(reader: Any, topic: str) -> list[dict[str, Any]]:
     """The JSON objects after offset 0. Anything else is a stranger's. `reader` is a consumer in no group."""
+    records, _ = await records_from(reader, topic, 1)
+    return records
+
+
+async def records_from(reader: Any, topic: str, start: int) -> tuple[list[dict[str, Any]], int]:
+    """Like `later_records`, from any offset, and with the offset at which they end."""
     place, records = TopicPartition(topic, 0), []
     end = (await reader.end_offsets([place]))[place]
-    if end > 1:
+    if end > start:
         reader.assign([place])
         try:
-            reader.seek(place, 1)
+            reader.seek(place, start)
             while await reader.position(place) < end:
                 for record in (await reader.getmany(timeout_ms=200)).get(place, ()):
                     with suppress(ValueError):
                         records.append(orjson.loads(record.value))
+            end = await reader.position(place)
         finally:
             reader.unsubscribe()  # or it would go on fetching
-    return [record for record in records if isinstance(record, dict)]
+    return [record for record in records if isinstance(record, dict)], end

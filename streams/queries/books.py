@@ -17,7 +17,7 @@ from fiscalstream.lifecycle.fields import BLANK, State
 from fiscalstream.lifecycle.keys import in_document
 from streams.queries import cursors, issuers
 from streams.queries.queries import Listing
-from streams.queries.router import Router
+from streams.queries.router import Views
 
 _NAMES = ("subject", "app", "kind", "company_id", "id", "version", "updated_at")
 
@@ -30,7 +30,7 @@ class _Book(NamedTuple):
     has_voids: bool
 
 
-async def summaries(router: Router, month: str, wanted: BookFilters) -> Listing:
+async def summaries(router: Views, month: str, wanted: BookFilters) -> Listing:
     """Items in the shape of `fiscalstream.models.Book`."""
     items: list[str] = []
     (last,) = cursors.read("books", wanted.cursor, str) or [""]
@@ -44,14 +44,14 @@ async def summaries(router: Router, month: str, wanted: BookFilters) -> Listing:
     return Listing(items, None)
 
 
-async def rows(router: Router, month: str, wanted: IssuerFilters) -> AsyncIterator[list[State]]:
+async def rows(router: Views, month: str, wanted: IssuerFilters) -> AsyncIterator[list[State]]:
     """One document for each access key that used up a number, in the order of the books, a page at a time."""
     async for book in _books(router, month, wanted):
         async for page in _numbers(router, book, documents_of=month):
             yield [_row(book.id, one) for number in page for one in used_keys(number) if one.month == month]
 
 
-async def voids(router: Router, month: str, wanted: IssuerFilters) -> AsyncIterator[State]:
+async def voids(router: Views, month: str, wanted: IssuerFilters) -> AsyncIterator[State]:
     """Each imported range with a number that the month's books list as voided: its report, and its `app`."""
     async for book in _books(router, month, wanted):
         if book.has_voids:
@@ -62,7 +62,7 @@ async def voids(router: Router, month: str, wanted: IssuerFilters) -> AsyncItera
                     yield {"app": book.id.app} | void
 
 
-async def _books(router: Router, month: str, wanted: IssuerFilters, after: str = "") -> AsyncIterator[_Book]:
+async def _books(router: Views, month: str, wanted: IssuerFilters, after: str = "") -> AsyncIterator[_Book]:
     """A series with no result may be a supplier's. It is left out, unless it was imported and its issuer is ours."""
     if not re.fullmatch(MONTH, month):
         raise BadRequestError("the month must be written as YYYY-MM, such as 2026-12")
@@ -80,7 +80,7 @@ async def _books(router: Router, month: str, wanted: IssuerFilters, after: str =
                 yield _Book(book, names, min(lows, default=0), max(highs, default=NO_NUMBER), any(has_voids))
 
 
-async def _numbers(router: Router, book: _Book, documents_of: str | None) -> AsyncIterator[list[list[Sighting]]]:
+async def _numbers(router: Views, book: _Book, documents_of: str | None) -> AsyncIterator[list[list[Sighting]]]:
     """Pages of numbers, each with all its entries. Only those with no number may be split between pages."""
     unfinished: list[Sighting] = []
     of = {"names": book.names, "low": book.low, "high": book.high, "documents_of": documents_of}
@@ -93,7 +93,7 @@ async def _numbers(router: Router, book: _Book, documents_of: str | None) -> Asy
         yield [unfinished]
 
 
-async def _summary(router: Router, book: _Book, month: str) -> tuple[MonthSummary, list[State]]:
+async def _summary(router: Views, book: _Book, month: str) -> tuple[MonthSummary, list[State]]:
     """With the voided ranges that may concern it."""
     before = await router.collect("number_before", names=book.names, number=book.low)
     summary = MonthSummary(month, book.id.has_gaps, max(before, default=None))

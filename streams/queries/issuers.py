@@ -4,13 +4,22 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from fiscalstream.lifecycle.books import BookId
-from streams.queries.router import Router
+from streams.queries.router import Views
+from streams.queries.scope import Scope
 
 
-async def companies_under(router: Router, issuer: str) -> list[str]:
+async def companies_under(router: Views, issuer: str) -> list[str]:
     """Those for which no other issuer is known, as `books.stand_in_for` names them."""
     companies = {company for (company,) in await router.collect("companies_of", issuer=issuer)}
     return sorted(await _sole_issuers(router, companies))
+
+
+async def with_companies(router: Views, scope: Scope) -> Scope:
+    """The scope, and the companies that count under its issuers."""
+    if not scope.issuers:
+        return scope
+    companies = {company for (company,) in await router.collect("companies_of_any", issuers=sorted(scope.issuers))}
+    return Scope(scope.app, scope.issuers.union(await _sole_issuers(router, companies)))
 
 
 class Aliases:
@@ -36,12 +45,12 @@ class Aliases:
         return {self._targets[name] for name, touched in self._stored if touched == month}
 
 
-async def aliases(router: Router) -> Aliases:
+async def aliases(router: Views) -> Aliases:
     stored = {(name, month) for name, month in await router.collect("books_without_issuer")}
     return Aliases(stored, await _sole_issuers(router, {BookId.named(name).issuer for name, _ in stored}))
 
 
-async def _sole_issuers(router: Router, companies: set[str]) -> dict[str, tuple[str, str]]:
+async def _sole_issuers(router: Views, companies: set[str]) -> dict[str, tuple[str, str]]:
     """By company: its issuer, and its state where it has just one of those too."""
     known: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
     for company, issuer, state in await router.collect("issuers_of", companies=list(companies)) if companies else ():

@@ -3,17 +3,20 @@
 import asyncio
 import heapq
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import zstandard
 
-from fiscalstream.errors import TryAgainError
+from fiscalstream.errors import NeedsOperatorError, TryAgainError
 from fiscalstream.settings import MIB
 from streams.queries import views
+from streams.queries.scope import Scope
+from streams.queries.views import scoped
 from streams.queries.views.base import SKIPPED, Position, as_json
 from streams.runtime.fatal import exit_on_error
 from streams.runtime.membership import Membership
@@ -23,6 +26,7 @@ from streams.store.store import Store
 
 _PAGE_BYTES = 2 * MIB
 _MOST_SKIPPED = 5000  # rows that one page may look at in vain
+_Views = Mapping[str, Callable[..., Any]]
 
 
 class LocalQueries:
@@ -68,11 +72,21 @@ def _run(view: str, stores: list[PartitionStore], arguments: dict[str, Any]) -> 
     with ExitStack() as stack:
         connections = [stack.enter_context(store.reader()) for store in stores]
         if view in views.SETS:
-            return [row for db in connections for row in views.SETS[view](db, **arguments)]
-        lists = [views.LISTS[view](db, arguments["after"], **arguments["of"]) for db in connections]
+            rows_of = _bound(view, views.SETS, scoped.SETS, **arguments)
+            return [row for db in connections for row in rows_of(db)]
+        entries_of = _bound(view, views.LISTS, scoped.LISTS, **arguments["of"])
+        lists = [entries_of(db, arguments["after"]) for db in connections]
         for one in lists:
             stack.enter_context(closing(one))  # an open cursor would keep its connection on an old snapshot
         return _page(heapq.merge(*lists, key=itemgetter(0)), arguments["limit"])
+
+
+def _bound(view: str, plain: _Views, narrowed: _Views, /, scope: Any = None, **of: Any) -> Callable[..., Any]:
+    if scope is None:
+        return partial(plain[view], **of)
+    if view not in narrowed:
+        raise NeedsOperatorError(f"the view {view} cannot be limited to issuers or an app: use a token that sees all")
+    return partial(narrowed[view], Scope.of(**scope), **of)
 
 
 def _page(found: Iterable[tuple[Position, Any]], limit: int) -> dict[str, Any]:

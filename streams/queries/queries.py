@@ -5,6 +5,8 @@ Items are JSON text, cut from the stored records, so that an answer is exactly w
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import orjson
@@ -21,7 +23,9 @@ from fiscalstream.lifecycle import files, keys
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.times import from_millis, to_millis
 from streams.queries import cursors, issuers, rejections
-from streams.queries.router import Page, Router
+from streams.queries.router import Page, Views
+from streams.queries.scope import EVERYTHING, Scope, issuer_of
+from streams.queries.scoped_router import ScopedRouter
 from streams.store.index import HOUR
 
 
@@ -34,11 +38,26 @@ class Listing(NamedTuple):
 
 
 class Queries:
-    """Every method may raise TryAgainError, and one that takes a cursor BadRequestError."""
+    """For one request. What is outside `scope` does not exist here, whichever method or view is asked.
 
-    def __init__(self, router: Router, offline_overdue_hours: float) -> None:
-        self.router = router
+    Every method may raise TryAgainError, and one that takes a cursor BadRequestError.
+    """
+
+    def __init__(self, router: Views, offline_overdue_hours: float, scope: Scope) -> None:
+        self.router = router if scope == EVERYTHING else ScopedRouter(router, scope)
+        self._with_companies = partial(issuers.with_companies, router)
+        self._scope = scope
         self._overdue_after = int(offline_overdue_hours * HOUR)
+
+    async def sieve(self, issuer_tax_id: str | None = None) -> Callable[[State], bool]:
+        """Tells whether a published document is in the scope, and if `issuer_tax_id` is given, of that issuer.
+
+        A document that names no issuer is judged by what is known of its company now. So before judging one that
+        was published later, get a new sieve. Where issuers matter, that takes two questions to every worker.
+        """
+        scope = await self._with_companies(self._scope)
+        wanted = await self._with_companies(Scope.of(None, [issuer_tax_id] if issuer_tax_id else None))
+        return lambda document: scope.has_document(document) and wanted.has_issuer(issuer_of(document))
 
     async def document(self, subject: str) -> str | None:
         return next(iter(await self.router.collect("document", about=subject, subject=subject)), None)

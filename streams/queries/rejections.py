@@ -7,11 +7,11 @@ from typing import Any
 
 from fiscalstream.lifecycle.attention import settles
 from streams.queries import issuers
-from streams.queries.router import Router
+from streams.queries.router import Views
 from streams.queries.views.base import Position
 
 
-async def unsettled(router: Router, entries: list[tuple[Position, Any]]) -> list[tuple[Position, Any]]:
+async def unsettled(router: Views, entries: list[tuple[Position, Any]]) -> list[tuple[Position, Any]]:
     """Takes entries whose item is some value and then a book, a number and a time. Keeps the value alone."""
     numbered = {n: item[1:] for n, (_, item) in enumerate(entries) if item[1]}
     settled = set()

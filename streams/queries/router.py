@@ -1,6 +1,7 @@
 """Asking the owner of each partition, and merging what they say."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
 from operator import itemgetter
@@ -38,28 +39,16 @@ def peer_session(api_token: str) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(headers={"Authorization": f"Bearer {api_token}"}, timeout=timeout)
 
 
-class Router:
+class Views(ABC):
     """Every method raises TryAgainError rather than give an answer that lacks a partition."""
 
-    def __init__(
-        self, membership: Membership, local: LocalQueries, partitions: int, peers: aiohttp.ClientSession
-    ) -> None:
-        self.local = local
-        self._membership, self._partitions, self._http = membership, partitions, peers
-        self._log = RateLimitedLog()
-        self._in_flight = 0
-
+    @abstractmethod
     async def collect(self, view: str, *, about: str | None = None, **arguments: Any) -> list[Any]:
         """The rows of a set view from all partitions, or with `about` only from that subject's."""
-        return [row for rows in await self._ask_all(view, about, arguments) for row in rows]
 
+    @abstractmethod
     async def page(self, view: str, after: Position | None, limit: int, *, about: str | None = None, **of: Any) -> Page:
         """Of a list view. It may hold more than `limit` when several workers answer, or none where few rows match."""
-        pages = await self._ask_all(view, about, {"after": after, "limit": limit, "of": of})
-        entries = sorted((entry for page in pages for entry in page["entries"]), key=itemgetter(0))
-        # Past the end of one worker's page, we cannot know what comes next.
-        reached = min((page["reached"] for page in pages if page["reached"]), default=None)
-        return Page(entries if reached is None else [entry for entry in entries if entry[0] <= reached], reached)
 
     async def pages(
         self, view: str, after: Position | None = None, **of: Any
@@ -71,6 +60,28 @@ class Router:
                 yield entries
             if after is None:
                 return
+
+
+class Router(Views):
+    """Sees everything. A caller with a scope gets a `ScopedRouter` around it."""
+
+    def __init__(
+        self, membership: Membership, local: LocalQueries, partitions: int, peers: aiohttp.ClientSession
+    ) -> None:
+        self.local = local
+        self._membership, self._partitions, self._http = membership, partitions, peers
+        self._log = RateLimitedLog()
+        self._in_flight = 0
+
+    async def collect(self, view: str, *, about: str | None = None, **arguments: Any) -> list[Any]:
+        return [row for rows in await self._ask_all(view, about, arguments) for row in rows]
+
+    async def page(self, view: str, after: Position | None, limit: int, *, about: str | None = None, **of: Any) -> Page:
+        pages = await self._ask_all(view, about, {"after": after, "limit": limit, "of": of})
+        entries = sorted((entry for page in pages for entry in page["entries"]), key=itemgetter(0))
+        # Past the end of one worker's page, we cannot know what comes next.
+        reached = min((page["reached"] for page in pages if page["reached"]), default=None)
+        return Page(entries if reached is None else [entry for entry in entries if entry[0] <= reached], reached)
 
     async def _ask_all(self, view: str, about: str | None, arguments: dict[str, Any]) -> list[Any]:
         """One answer from each worker concerned. It waits out a rebalance, and then asks only for what it lacks."""

@@ -10,7 +10,8 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 
 from streams.web.api import contracts, routes
 from streams.web.api.contracts.openapi import OPERATIONS
-from tests.support.stack import AUTH
+from tests.support.access import new_token
+from tests.support.stack import API_TOKEN
 
 ROOT = Path(__file__).parents[2]
 PARSER = "@asyncapi/parser@3.6.6"
@@ -52,7 +53,7 @@ def test_openapi_is_valid_and_has_the_routes_that_exist():
 
 
 def test_the_manual_names_every_request_and_filter():
-    manual = (ROOT / "docs/api.md").read_text() + (ROOT / "docs/books.md").read_text()
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("api", "books", "access"))
     for operation in OPERATIONS:
         assert operation.path.partition("{")[0] in manual
         assert [name for name in operation.filters.model_fields if f"`{name}`" not in manual] == []
@@ -95,7 +96,8 @@ async def test_real_answers_fit_openapi_and_have_no_field_that_the_models_lack(c
     spec, published = contract("openapi.json"), (await cluster.documents()).values()
     by_id = next(d for d in published if d["id"] and d["subject"].endswith(d["id"]))
     by_key = next(d for d in published if not d["id"])
-    for operation in (operation for operation in OPERATIONS if not isinstance(operation.answer, str)):
+    await new_token(cluster, "listed", issuer_tax_ids=[by_key["issuer_tax_id"]], expires_at="2999-01-01")
+    for operation in (one for one in OPERATIONS if one.method == "GET" and not isinstance(one.answer, str)):
         names = by_key if "{access_key}" in operation.path else by_id
         query = f"?access_keys={by_key['access_key']}" if operation.path == "/v1/keys" else ""
         status, answer = await cluster.view(operation.path.format(**names | {"month": "2026-12"}) + query)
@@ -107,10 +109,15 @@ async def test_real_answers_fit_openapi_and_have_no_field_that_the_models_lack(c
         assert [operation.answer.model_validate(item).model_dump(mode="json") for item in items] == items
 
 
-async def test_schemathesis_finds_no_fault_in_the_running_api(schemathesis, cluster, tmp_path):
+@pytest.mark.parametrize("is_scoped", [False, True], ids=["API_TOKEN", "a scoped admin"])
+async def test_schemathesis_finds_no_fault_in_the_running_api(schemathesis, cluster, tmp_path, is_scoped):
+    issuers = (await cluster.view("/v1/issuers?app=shop"))[1]["items"][:1]
+    token = await new_token(cluster, "fuzzed", "admin", issuer_tax_ids=issuers, app="shop") if is_scoped else API_TOKEN
     command = [schemathesis, "run", f"{cluster.worker.url}/openapi.json"]
-    command += ["--url", cluster.worker.url, "--header", f"Authorization: {AUTH['Authorization']}"]
-    command += ["--seed", "1", "--max-examples", "10", "--phases", "examples,coverage,fuzzing", "--no-color"]
+    command += ["--url", cluster.worker.url, "--header", f"Authorization: Bearer {token}"]
+    # The coverage phase tries each filter's bounds, which are checked before the scope matters.
+    phases = "examples,fuzzing" if is_scoped else "examples,coverage,fuzzing"
+    command += ["--seed", "1", "--max-examples", "10", "--phases", phases, "--no-color"]
     # A cursor, a tax id and a time are strings of which the schema cannot tell the good from the bad.
     command += ["--checks", "all", "--exclude-checks", "positive_data_acceptance"]
     done = await asyncio.to_thread(subprocess.run, command, cwd=tmp_path, capture_output=True, text=True, timeout=400)

@@ -10,6 +10,7 @@ import pytest
 from tests.api import test_books, test_contracts, test_documents, test_events
 from tests.api.fake_documents import DAY, play_a_day
 from tests.api.test_contracts import contract, validator
+from tests.support.access import bearer, call, is_signed_in, new_token, session_of
 from tests.support.stack import AUTH, SECRET, Stack, eventually
 
 LISTS = [
@@ -68,6 +69,23 @@ async def test_real_records_have_the_address_and_headers_that_asyncapi_gives(clu
             headers = {name: value.decode() for name, value in record.headers}
             validator(message["headers"]).validate(headers)
             assert headers.keys() - {"fiscalstream-hop"} <= message["headers"]["properties"].keys()
+
+
+async def test_a_token_its_revocation_and_a_sign_out_reach_the_other_worker(cluster):
+    secret, other = await new_token(cluster, "branch", app="lab"), cluster.workers[1]
+    assert await cluster.view("/v1/documents", other, bearer(secret)) == await cluster.view("/v1/documents?app=lab")
+    sessions = [await session_of(cluster, secret) for _ in range(2)]
+    async with cluster.http.post(cluster.worker.url + "/console/sign-out", headers=sessions[0]):
+        assert [await is_signed_in(cluster, session, other) for session in sessions] == [False, True]
+    assert (await call(cluster, "DELETE", "/v1/tokens/branch"))[0] == 204
+
+    async def is_refused():
+        return (await cluster.get(other, "/v1/feed", bearer(secret)))[0] == 401
+
+    await eventually(is_refused)
+    assert not await is_signed_in(cluster, sessions[1], other)
+    stored = b"".join(record.value for record in await cluster.read(cluster.topics.installation)).decode()
+    assert secret not in stored + "".join(worker.log for worker in cluster.workers)
 
 
 async def test_while_a_worker_is_gone_an_answer_is_whole_or_a_503_and_a_cursor_outlives_it(cluster):

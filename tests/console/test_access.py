@@ -8,18 +8,20 @@ from yarl import URL
 
 from fiscalstream.hosting import listen
 from fiscalstream.settings import Settings
+from streams.web.access.tokens import Tokens
 from streams.web.console import session
 from streams.web.console.pages import document, lists, month, overview, search
 from streams.web.server import serving
 from tests.support.stack import API_TOKEN
-from tests.support.table import waiting_worker
+from tests.support.table import ListLog, waiting_worker
 
 PAGES = ["/console" + route.path for page in (overview, search, document, month, lists) for route in page.routes]
 PAGES[PAGES.index("/console/file")] += "?form=xml&key=1"
 
 
 def cookie(token=API_TOKEN, lasts=600):
-    return {"Cookie": f"{session.COOKIE}={session.signed(token, str(int(time.time()) + lasts))}"}
+    value = session.signed(token, session.Session(int(time.time()) + lasts, "id", ""))
+    return {"Cookie": f"{session.COOKIE}={value}"}
 
 
 @pytest.fixture
@@ -89,7 +91,7 @@ async def test_behind_an_https_proxy_the_cookie_is_secure(ask, headers):
 async def test_a_wrong_token_is_refused_and_neither_echoed_nor_logged(ask, body, capfd):
     answer = await ask(f"/console/sign-in?token={API_TOKEN}", "POST", data=body)
     assert (answer.status, dict(answer.cookies)) == (403, {})
-    assert "not the API token" in answer.page
+    assert "wrong, revoked or expired" in answer.page
     assert "almost" not in answer.page + "".join(capfd.readouterr())
 
 
@@ -103,7 +105,8 @@ async def test_signing_in_leads_to_the_page_that_was_asked_for(ask):
     "target",
     ["https://else.example/console/", "//else.example", "/\\else.example", "/console/..//else", "/console/?\r\nA: b"],
 )
-async def test_no_redirect_leaves_the_console(ask, target):
+async def test_no_redirect_leaves_the_console(ask, worker, target):
+    worker.start(None, Tokens(ListLog()))
     query = "?" + URL().with_query(next=target, to="pt").raw_query_string
     answers = [
         await sign_in(ask, query),
@@ -133,10 +136,10 @@ async def test_a_recovering_worker_says_so_on_every_page_and_tries_again(ask):
 
 async def test_a_failure_is_a_page_that_does_not_quote_the_error(ask, worker):
     class Broken:
-        async def feed(self):
+        async def collect(self, *_, **__):
             raise ValueError("compras@cliente.example")
 
-    worker.started = Broken()
+    worker.start(Broken(), Tokens(ListLog()))
     answer = await ask("/console/", headers=cookie())
     assert answer.status == 500
     assert "This page failed" in answer.page

@@ -371,6 +371,7 @@ async def test_sasl_plain_publishes(broker, stack, listener):
     [
         ("ingress", "Write", "deliveries"),
         ("ingress", "Read", "installation"),
+        ("ingress", "Write", "installation"),
         ("ingress", "Describe", "status"),
         ("worker", "Read", "rows"),
         ("worker", "Write", "dead_letters"),
@@ -383,6 +384,15 @@ async def test_a_missing_acl_is_named_before_anything_is_written(broker, stack, 
     settings = settings_of(stack.variables | broker.sasl(user))
     with pytest.raises(NeedsOperatorError, match=f"this user {operation} on {name}: `fiscalstream topics`"):
         await patiently(lambda: Publisher.connect(settings) if user == "ingress" else prepare(settings))
+
+
+async def test_once_the_installation_exists_an_ingress_needs_no_right_to_make_tokens(broker, stack):
+    await provision(stack, without=("User:ingress", "Write", stack.topics.installation))
+    await installed(stack.settings)
+    settings = settings_of(stack.variables | broker.sasl("ingress"))
+    async with aclosing(await patiently(lambda: Publisher.connect(settings))) as publisher:
+        await publisher.publish(sent := deliveries(1))
+    assert [one.value for one in await stack.read(stack.topics.deliveries)] == [sent[0].body]
 
 
 async def test_an_archiver_runs_on_exactly_the_printed_acls(broker, stack):

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from types import SimpleNamespace
 
 from fiscalstream.delivery import Delivery
-from fiscalstream.hosting import listen
+from fiscalstream.hosting import listen, running
 from fiscalstream.times import from_millis
 from streams.queries import router
 from streams.web.server import serving
@@ -37,17 +37,18 @@ class InProcessStack(Stack):
 
     async def __aenter__(self):
         await super().__aenter__()
-        async with AsyncExitStack() as running:
-            listeners = [running.enter_context(listen("127.0.0.1", 0)) for _ in self._routers]
+        async with AsyncExitStack() as opened:
+            listeners = [opened.enter_context(listen("127.0.0.1", 0)) for _ in self._routers]
             ports = [listener.getsockname()[1] for listener in listeners]
             self.workers = [SimpleNamespace(port=port, url=f"http://127.0.0.1:{port}") for port in ports]
             owners = {n: self.workers[n % 2].url for n in self.table.partitions}
-            peers = await running.enter_async_context(router.peer_session(API_TOKEN))
+            peers = await opened.enter_async_context(router.peer_session(API_TOKEN))
             for worker, listener, router_class in zip(self.workers, listeners, self._routers, strict=True):
-                context = self.table.worker(self.settings, worker.url, owners, peers, router_class)
-                running.callback(context.queries.router.local.close)
-                await running.enter_async_context(serving(context, listener))
-            self._running = running.pop_all()
+                context = worker.context = self.table.worker(self.settings, worker.url, owners, peers, router_class)
+                opened.callback(context.local.close)
+                await opened.enter_async_context(running(context.tokens.follow()))
+                await opened.enter_async_context(serving(context, listener))
+            self._running = opened.pop_all()
         self.worker = self.workers[0]
         self.variables["API_URL"] = self.worker.url
         return self

@@ -1,5 +1,6 @@
 """The processor and the store, with lists in place of topics: for what does not depend on Kafka."""
 
+import asyncio
 import time
 from collections import defaultdict
 from typing import NamedTuple
@@ -14,11 +15,13 @@ from streams.processor.pipeline import Pipeline
 from streams.queries.local_queries import LocalQueries
 from streams.queries.queries import Queries
 from streams.queries.router import Router
+from streams.queries.scope import EVERYTHING
 from streams.runtime.assignment import Assignment
 from streams.runtime.membership import Membership
 from streams.runtime.metrics import Metrics
 from streams.runtime.watchdog import Watchdog
 from streams.store.store import Store
+from streams.web.access.tokens import Tokens
 from streams.web.api.context import Worker
 
 TOPICS = Topics.under("t")
@@ -34,6 +37,26 @@ class Record(NamedTuple):
 
 class CrashError(Exception):
     pass
+
+
+class ListLog:
+    """The installation topic as a list, which workers may share. While `is_away`, Kafka is out of reach."""
+
+    def __init__(self, records=None):
+        self.records, self.is_away = [{}] if records is None else records, False
+
+    async def read(self, start):
+        await self._reach()
+        return self.records[start:], len(self.records)
+
+    async def append(self, record):
+        await self._reach()
+        self.records.append(orjson.loads(orjson.dumps(record)))
+
+    async def _reach(self):
+        await asyncio.sleep(0)
+        if self.is_away:
+            raise ConnectionRefusedError
 
 
 def waiting_worker(settings, url="http://127.0.0.1"):
@@ -53,7 +76,7 @@ class Table:
     def __init__(self, directory, partitions=3):
         self.directory, self.partitions = directory, range(partitions)
         self.installation = Installation("test", partitions, TOPICS)
-        self.logs, self.committed = defaultdict(list), {}
+        self.logs, self.committed, self.installation_records = defaultdict(list), {}, [{}]
         self.clock, self.sends_left, self.starts = 1_797_000_000_000, None, 0
         self.start()
 
@@ -121,20 +144,24 @@ class Table:
     @property
     def queries(self):
         """Over all partitions, as one worker that owns them answers."""
+        return self.queries_within(EVERYTHING)
+
+    def queries_within(self, scope):
         _assign(self.membership, dict.fromkeys(self.partitions, self.membership.url))
-        return self._queries(self.membership, None, Router)
+        return Queries(self._router(self.membership, None, Router), 24, scope)
 
     def worker(self, settings, url, owners, peers, router_class=Router):
         """What the web server sees of one running worker among `owners`. It asks the others through `peers`."""
         worker = waiting_worker(settings, url)
         worker.membership.heartbeat_sent_at = time.monotonic()
         _assign(worker.membership, owners)
-        worker.started = self._queries(worker.membership, peers, router_class)
+        worker.log = ListLog(self.installation_records)
+        worker.start(self._router(worker.membership, peers, router_class), Tokens(worker.log))
         return worker
 
-    def _queries(self, membership, peers, router_class):
+    def _router(self, membership, peers, router_class):
         local = LocalQueries(membership, self.store, lambda: 0)
-        return Queries(router_class(membership, local, len(self.partitions), peers), 24)
+        return router_class(membership, local, len(self.partitions), peers)
 
     async def listed(self, name, filters, **given):
         """A whole list, two items to a page."""

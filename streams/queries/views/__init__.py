@@ -3,6 +3,7 @@
 A list view yields (position, item) in ascending position. A position is a list of numbers and text
 that is the same on every worker, which lets partitions be merged and a cursor outlive a failover.
 A set view gives a short list of rows, and those of all partitions are put together in no order.
+A caller with a scope gets those of `scoped.py` instead.
 """
 
 from collections.abc import Callable, Iterable
@@ -28,6 +29,7 @@ SETS: dict[str, Callable[..., Iterable[Any]]] = {
     "batches": imports.batches,
     "books_without_issuer": books.books_without_issuer,
     "companies_of": books.companies_of,
+    "companies_of_any": books.companies_of_any,
     "issuers_of": books.issuers_of,
     "key_statuses": keys.key_statuses,
     "known_keys": keys.known_keys,

@@ -39,6 +39,10 @@ def companies_of(db: Connection, issuer: str) -> Iterable[tuple[str]]:
     return db.execute("SELECT company FROM issuers WHERE issuer = ?", (issuer,))
 
 
+def companies_of_any(db: Connection, issuers: list[str]) -> Iterable[tuple[str]]:
+    return db.execute(f"SELECT DISTINCT company FROM issuers WHERE issuer IN {_EACH}", (as_json(issuers),))
+
+
 def issuers_of(db: Connection, companies: list[str]) -> Iterable[tuple[str, str, str]]:
     return db.execute(f"SELECT company, issuer, state FROM issuers WHERE company IN {_EACH}", (as_json(companies),))
 

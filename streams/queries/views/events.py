@@ -1,5 +1,6 @@
 """Deliveries as they came: a document's history, notices and dead letters."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from sqlite3 import Connection
 
@@ -7,7 +8,7 @@ import orjson
 
 from fiscalstream.lifecycle import reports
 from fiscalstream.lifecycle.events import DEAD_LETTER, KEY_JOINED, RULES_CHANGED
-from fiscalstream.lifecycle.facts import NO_TIME
+from fiscalstream.lifecycle.facts import NO_TIME, Fact
 from fiscalstream.tffiscal.reader import payload_of, stored_fact
 from fiscalstream.tffiscal.values import UnreadableError
 from fiscalstream.times import write_time
@@ -18,7 +19,9 @@ from streams.store.row import REPEAT, decode
 _JOINED_BY = {RULES_CHANGED.event_type: RULES_CHANGED.origin, KEY_JOINED: reports.ORIGIN}
 
 
-def history(db: Connection, after: Position | None, subject: str) -> Entries:
+def history(
+    db: Connection, after: Position | None, subject: str, shows: Callable[[Fact], bool] | None = None
+) -> Entries:
     """Every event and undone batch, and whatever else caused a version, such as a claim or new rules."""
     query = """
         SELECT offset, value FROM rows WHERE subject = ? AND offset > ?
@@ -30,6 +33,9 @@ def history(db: Connection, after: Position | None, subject: str) -> Entries:
             continue
         document, payload = row.document(), b"null"
         fact = stored_fact(row.delivery) if row.type in ("event", "taken", "claim") else None
+        if fact and shows and not shows(fact):
+            yield [offset], SKIPPED
+            continue
         if row.type not in ("joined", "rederived"):
             with suppress(UnreadableError):
                 payload = payload_of(row.delivery.body)
@@ -45,9 +51,16 @@ def history(db: Connection, after: Position | None, subject: str) -> Entries:
         yield [offset], as_json(entry)
 
 
-def notices(db: Connection, after: Position | None, filters: dict[str, str]) -> Entries:
+def notices(
+    db: Connection,
+    after: Position | None,
+    filters: dict[str, str],
+    shows_key: Callable[[str | None], bool] | None = None,
+) -> Entries:
     for seq, value in newest_first(db, "notices", "notice_terms", after, filters):
-        yield [-seq], decode(value).notice().decode()
+        row = decode(value)
+        is_shown = shows_key is None or shows_key(row.notice_head()["access_key"])
+        yield [-seq], row.notice().decode() if is_shown else SKIPPED
 
 
 def dead_letters(db: Connection, after: Position | None, app: str | None, name: str | None) -> Entries:

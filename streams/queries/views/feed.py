@@ -3,12 +3,50 @@
 from sqlite3 import Connection
 from typing import Any
 
+from streams.queries.views.base import as_json
+from streams.store import terms
 
-def totals(db: Connection, first_hour: int) -> list[dict[str, Any]]:
+_OF_APP = "app = coalesce(:app, app)"
+_COUNTS = f"SELECT app, kind, status, n FROM counts WHERE {_OF_APP}"
+
+
+def totals(db: Connection, first_hour: int, app: str | None = None) -> list[dict[str, Any]]:
+    values = {"app": app, "hour": first_hour}
     found = {
-        "last": db.execute("SELECT app, event_type, at FROM last_events").fetchall(),
-        "hourly": db.execute("SELECT app, hour, n FROM hourly WHERE hour >= ?", (first_hour,)).fetchall(),
-        "counts": db.execute("SELECT app, kind, status, n FROM counts").fetchall(),
-        "dead_letters": db.execute("SELECT count(*) FROM dead_letters").fetchone()[0],
+        "last": db.execute(f"SELECT app, event_type, at FROM last_events WHERE {_OF_APP}", values).fetchall(),
+        "hourly": db.execute(f"SELECT app, hour, n FROM hourly WHERE hour >= :hour AND {_OF_APP}", values).fetchall(),
+        "counts": db.execute(_COUNTS, values).fetchall(),
+        "dead_letters": db.execute(f"SELECT count(*) FROM dead_letters WHERE {_OF_APP}", values).fetchone()[0],
     }
     return [found]
+
+
+def totals_of_issuers(db: Connection, app: str | None, issuers: list[str]) -> list[dict[str, Any]]:
+    """Counted in the inverted index. Arrivals and dead letters are not kept by issuer, so there are none."""
+    counts = []
+    for of, kind, status, _ in db.execute(_COUNTS + " AND n", {"app": app}).fetchall():
+        if kind == "notice":
+            counts.append((of, kind, status, _notices_of(db, of, issuers)))
+        else:
+            wanted = terms.query({"issuer_tax_id": issuers, "app": of, "kind": kind, "status": status})
+            counts.append(
+                (of, kind, status, *db.execute("SELECT count(*) FROM document_terms(?)", (wanted,)).fetchone())
+            )
+    return [{"last": [], "hourly": [], "counts": counts, "dead_letters": 0}]
+
+
+def _notices_of(db: Connection, app: str, issuers: list[str]) -> int:
+    """Finds the issuer inside each indexed access key, which is far quicker than reading the notices.
+
+    A key's term is a letter and then two hexadecimal digits to a character. The issuer follows 6 characters of 44,
+    or 9 of 50.
+    """
+    db.execute("CREATE VIRTUAL TABLE IF NOT EXISTS temp.notice_words USING fts5vocab (main, notice_terms, instance)")
+    query = """
+        SELECT count(*) FROM notice_words WHERE term >= :letter AND term <= :letter || 'g'
+        AND substr(term, CASE length(term) WHEN 1 + 2 * 44 THEN 2 + 2 * 6 WHEN 1 + 2 * 50 THEN 2 + 2 * 9 END, 2 * 14)
+            IN (SELECT lower(hex(value)) FROM json_each(:issuers))
+        AND doc IN (SELECT rowid FROM notice_terms(:app))"""
+    letter = terms.query_of_keys("").removesuffix("*")
+    values = {"letter": letter, "issuers": as_json(issuers), "app": terms.query({"app": app})}
+    return int(db.execute(query, values).fetchone()[0])

@@ -10,8 +10,7 @@ from pydantic import Field
 from fiscalstream import filters, subjects
 from fiscalstream.errors import BadRequestError
 from streams.queries import books
-from streams.queries.queries import Queries
-from streams.web.api.context import WORKER
+from streams.web.api.context import WORKER, queries_of
 from streams.web.api.problems import problem
 from streams.web.export import files
 from streams.web.export.download import month_file, month_package
@@ -24,66 +23,66 @@ class KeysFilters(filters.AppFilter):
 
 
 async def documents(request: web.Request, wanted: filters.DocumentFilters) -> web.Response:
-    return json_response((await _queries(request).documents(wanted)).json())
+    return json_response((await queries_of(request).documents(wanted)).json())
 
 
 async def document(request: web.Request, _: filters.Filters) -> web.Response:
-    found = await _queries(request).document(subject := _subject(request))
+    found = await queries_of(request).document(subject := _subject(request))
     return json_response(found.encode()) if found else _unknown(subject)
 
 
 async def key(request: web.Request, wanted: filters.AppFilter) -> web.Response:
     access_key = filters.KeyInPath.of(request.match_info.items()).access_key
-    if found := await _queries(request).key(access_key, wanted.app):
+    if found := await queries_of(request).key(access_key, wanted.app):
         return json_response(orjson.dumps(found))
     return problem(404, f"no event about the access key {access_key} has arrived")
 
 
 async def known_keys(request: web.Request, wanted: KeysFilters) -> web.Response:
     keys = wanted.access_keys.split(",") if wanted.access_keys else []
-    return _whole_list(await _queries(request).known_keys(wanted.app, keys))
+    return _whole_list(await queries_of(request).known_keys(wanted.app, keys))
 
 
 async def file_of_key(form: files.Form, request: web.Request, wanted: filters.AppFilter) -> web.Response:
     access_key = filters.KeyInPath.of(request.match_info.items()).access_key
-    found = await files.of_key(request.config_dict[WORKER], form, access_key, wanted.app)
+    found = await files.of_key(request, form, access_key, wanted.app)
     return _no_file(form, access_key) if found is None else found
 
 
 async def file_of_subject(form: files.Form, request: web.Request, _: filters.Filters) -> web.Response:
-    found = await files.of_subject(request.config_dict[WORKER], form, subject := _subject(request))
+    found = await files.of_subject(request, form, subject := _subject(request))
     return _no_file(form, subject) if found is None else found
 
 
 async def imports(request: web.Request, wanted: filters.AppFilter) -> web.Response:
-    return _whole_list(await _queries(request).imports(wanted.app))
+    return _whole_list(await queries_of(request).imports(wanted.app))
 
 
 async def issuers(request: web.Request, wanted: filters.AppFilter) -> web.Response:
-    return _whole_list(await _queries(request).own_issuers(wanted.app))
+    return _whole_list(await queries_of(request).own_issuers(wanted.app))
 
 
 async def history(request: web.Request, paging: filters.Paging) -> web.Response:
     subject = _subject(request)
-    if not await _queries(request).document(subject):
+    if not await queries_of(request).document(subject):
         return _unknown(subject)
-    return json_response((await _queries(request).history(subject, paging)).json())
+    return json_response((await queries_of(request).history(subject, paging)).json())
 
 
 async def notices(request: web.Request, wanted: filters.NoticeFilters) -> web.Response:
-    return json_response((await _queries(request).notices(wanted)).json())
+    return json_response((await queries_of(request).notices(wanted)).json())
 
 
 async def dead_letters(request: web.Request, wanted: filters.DeadLetterFilters) -> web.Response:
-    return json_response((await _queries(request).dead_letters(wanted)).json())
+    return json_response((await queries_of(request).dead_letters(wanted)).json())
 
 
 async def feed(request: web.Request, _: filters.Filters) -> web.Response:
-    return json_response(orjson.dumps(await _queries(request).feed()))
+    return json_response(orjson.dumps(await queries_of(request).feed()))
 
 
 async def attention(request: web.Request, wanted: filters.AttentionFilters) -> web.Response:
-    return json_response((await _queries(request).attention(wanted)).json())
+    return json_response((await queries_of(request).attention(wanted)).json())
 
 
 async def month_as_csv(request: web.Request, wanted: filters.IssuerFilters) -> web.StreamResponse:
@@ -99,13 +98,15 @@ async def month_as_zip(request: web.Request, wanted: PackageFilters) -> web.Stre
 
 
 async def month(request: web.Request, wanted: filters.BookFilters) -> web.Response:
-    return json_response((await books.summaries(_queries(request).router, request.match_info["month"], wanted)).json())
+    return json_response(
+        (await books.summaries(queries_of(request).router, request.match_info["month"], wanted)).json()
+    )
 
 
 async def for_a_peer(request: web.Request, _: filters.Filters) -> web.Response:
     """Answers another worker's query from this worker's own partitions."""
     try:
-        question, local = orjson.loads(await request.read()), _queries(request).router.local
+        question, local = orjson.loads(await request.read()), request.config_dict[WORKER].local
         return json_response(orjson.dumps(await local.answer(request.match_info["view"], **question)))
     except (KeyError, TypeError, ValueError):
         raise BadRequestError("this is not a query that a worker of this release sends") from None
@@ -117,10 +118,6 @@ def json_response(body: bytes) -> web.Response:
 
 def _whole_list(items: Sequence[object]) -> web.Response:
     return json_response(orjson.dumps({"items": items, "next": None}))
-
-
-def _queries(request: web.Request) -> Queries:
-    return request.config_dict[WORKER].queries
 
 
 def _subject(request: web.Request) -> str:

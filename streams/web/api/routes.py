@@ -7,15 +7,16 @@ from typing import Any, Literal
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from pydantic import BaseModel
 
 from fiscalstream import filters, models
 from fiscalstream.filters import Filters
 from streams.queries.router import PEER_PATH
-from streams.web.api import handlers
-from streams.web.api.access import API_TOKEN, Access
+from streams.web.api import handlers, tokens
+from streams.web.api.access import ADMIN, READER, WORKERS, Access
 from streams.web.export import as_csv, as_xlsx, files, package
 
-Answer = type[models.Record] | str  # a model, or the media type of a file
+Answer = type[models.Record] | str  # a model, or the media type of a file, or empty for no body
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,9 @@ class Route:
     summary: str = ""
     answer: Answer = "application/json"
     is_list: bool = False
-    access: Access = API_TOKEN
+    access: Access = READER
+    body: type[BaseModel] | None = None  # that the request must have, as JSON
+    status: int = 200  # of success
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         return await self.handler(request, self.filters.of(request.query.items()))
@@ -80,7 +83,14 @@ ROUTES = (
     Route("GET", "/v1/months/{month}", handlers.month, filters.BookFilters,
           "listBooks", "A month's counts, gaps and doubtful numbers, per issuer, kind, state and series", models.Book,
           is_list=True),
-    Route("POST", PEER_PATH + "{view}", handlers.for_a_peer, Filters),
+    Route("GET", "/v1/tokens", tokens.listing, Filters,
+          "listTokens", "The tokens that are not revoked, by name", models.Token, is_list=True, access=ADMIN),
+    Route("POST", "/v1/tokens", tokens.create, Filters,
+          "createToken", "A new token, with its secret", models.NewToken, access=ADMIN, body=tokens.TokenRequest,
+          status=201),
+    Route("DELETE", "/v1/tokens/{name}", tokens.revoke, Filters,
+          "revokeToken", "Revokes a token, and ends its requests and sessions", "", access=ADMIN, status=204),
+    Route("POST", PEER_PATH + "{view}", handlers.for_a_peer, Filters, access=WORKERS),
 )
 # fmt: on
 routes = [route.for_aiohttp() for route in ROUTES]
@@ -88,11 +98,10 @@ routes = [route.for_aiohttp() for route in ROUTES]
 
 @web.middleware
 async def check_access(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Applies the route's access rule. Under the API's prefixes, even a 404 or a 405 needs the API token."""
+    """Applies the route's access rule. Under the API's prefixes, even a 404 or a 405 needs a token."""
     route = getattr(request.match_info.handler, "__self__", None)
-    refusal = None
     if isinstance(route, Route):
-        refusal = route.access.refusal(request)
-    elif request.path.startswith(("/v1/", PEER_PATH)):
-        refusal = API_TOKEN.refusal(request)
-    return await handler(request) if refusal is None else refusal
+        return await route.access.guard(request, handler)
+    if request.path.startswith(("/v1/", PEER_PATH)):
+        return await (WORKERS if request.path.startswith(PEER_PATH) else READER).guard(request, handler)
+    return await handler(request)

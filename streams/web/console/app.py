@@ -7,10 +7,12 @@ from aiohttp.typedefs import Handler
 
 from fiscalstream.errors import BadRequestError, NeedsOperatorError, TryAgainError
 from fiscalstream.logs import RateLimitedLog
+from streams.web.api.context import WORKER
 from streams.web.console import language, session
 from streams.web.console.addresses import ROOT, redirect, url
 from streams.web.console.pages import document, lists, month, overview, search, sign_in
 from streams.web.console.rendering import render
+from streams.web.console.throttle import THROTTLE, Throttle
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -22,12 +24,13 @@ _HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
-_PUBLIC = ("static", "language", "sign_in")
+_PUBLIC = ("static", "language", "sign_in", "sign_out")
 _log = RateLimitedLog()
 
 
 def mount(server: web.Application) -> None:
     console = web.Application(middlewares=[_as_pages, _behind_sign_in])
+    console[THROTTLE] = Throttle()
     for module in (sign_in, language, overview, search, document, month, lists):
         console.add_routes(module.routes)
     console.router.add_static("/static", Path(__file__).with_name("static"), name="static")
@@ -47,8 +50,12 @@ async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
 @web.middleware
 async def _behind_sign_in(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Every route needs a session unless its name is in `_PUBLIC`."""
-    if request.match_info.route.name in _PUBLIC or session.is_open(request):
+    if request.match_info.route.name in _PUBLIC:
         return await handler(request)
+    if caller := await session.caller_of(request):
+        response = await request.config_dict[WORKER].gate.run(caller, request, handler)
+        if response is not None:
+            return response
     comes_back = request.method == "GET" and request.raw_path != ROOT
     return redirect(url("sign-in", next=comes_back and request.raw_path))
 

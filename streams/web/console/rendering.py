@@ -9,7 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from fiscalstream import tax_ids
 from fiscalstream.models import ATTENTION_REASONS, CLEARANCES, FLAGS, LISTED_STATUSES
 from fiscalstream.tffiscal.catalogue import EVENT_TYPES, KINDS
-from streams.web.console import formats, session
+from streams.web.access.caller import CALLER
+from streams.web.console import formats
 from streams.web.console.addresses import url
 from streams.web.console.language import LANGUAGES, Texts, language_of
 
@@ -53,7 +54,7 @@ _ENVIRONMENTS = {code: _environment(texts) for code, texts in LANGUAGES.items()}
 
 
 def render(request: web.Request, template: str, /, *, status: int = 200, **values: Any) -> web.Response:
-    common = {"query": dict(request.query), "here": request.raw_path, "signed_in": session.is_open(request)}
+    common = {"query": dict(request.query), "here": request.raw_path, "reader": request.get(CALLER)}
     page = _ENVIRONMENTS[language_of(request)].get_template(f"{template}.html").render(common | values)
     # A page may quote a request that is not UTF-8.
     return web.Response(status=status, body=page.encode(errors="replace"), content_type="text/html", charset="utf-8")

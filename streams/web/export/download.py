@@ -13,7 +13,7 @@ from fiscalstream.filters import IssuerFilters
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.logs import RateLimitedLog
 from streams.queries import books
-from streams.web.api.context import WORKER
+from streams.web.api.context import WORKER, queries_of
 from streams.web.export import as_csv, as_xlsx, package
 from streams.web.export.cells import cells
 from streams.web.export.files import attachment
@@ -35,15 +35,16 @@ async def month_file(
     Raises only while nothing has been sent. After that, a failure cuts the connection, which a client sees as a
     body that lacks its last chunk or its length.
     """
-    router = request.config_dict[WORKER].queries.router
-    batches = _batches(books.rows(router, month, wanted))
-    chunks = as_csv.encode(batches) if form == "csv" else as_xlsx.encode(batches, router.local.directory)
+    batches = _batches(books.rows(queries_of(request).router, month, wanted))
+    directory = request.config_dict[WORKER].local.directory
+    chunks = as_csv.encode(batches) if form == "csv" else as_xlsx.encode(batches, directory)
     return await _answer(request, month, form, wanted, chunks)
 
 
 async def month_package(request: web.Request, month: str, wanted: package.PackageFilters) -> web.StreamResponse:
     """Like `month_file`, for the accountant's package."""
-    return await _answer(request, month, "zip", wanted, package.encode(request.config_dict[WORKER], month, wanted))
+    chunks = package.encode(request.config_dict[WORKER], queries_of(request), month, wanted)
+    return await _answer(request, month, "zip", wanted, chunks)
 
 
 async def _answer(
@@ -59,7 +60,7 @@ async def _answer(
             if request.version >= HttpVersion11:
                 return await _send(request, response, first, chunks)
             # HTTP/1.0, nginx's default for a backend, has no chunks: only Content-Length reveals a truncated body.
-            with TemporaryFile(dir=request.config_dict[WORKER].queries.router.local.directory) as file:
+            with TemporaryFile(dir=request.config_dict[WORKER].local.directory) as file:
                 async for chunk in chunks:
                     await asyncio.to_thread(file.write, chunk)
                 response.content_length = len(first) + file.tell()

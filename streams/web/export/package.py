@@ -16,6 +16,7 @@ from fiscalstream.logs import RateLimitedLog
 from fiscalstream.tffiscal.access_key import without_leading_zeros
 from fiscalstream.times import month_in_sao_paulo
 from streams.queries import books
+from streams.queries.queries import Queries
 from streams.web.api.context import Worker
 from streams.web.console.formats import kind_name
 from streams.web.export.summary import Summary
@@ -41,12 +42,12 @@ class _Entry(NamedTuple):
     of: State  # its document or voided range
 
 
-async def encode(worker: Worker, month: str, wanted: PackageFilters) -> AsyncGenerator[bytes, None]:
+async def encode(worker: Worker, queries: Queries, month: str, wanted: PackageFilters) -> AsyncGenerator[bytes, None]:
     """A file that is missing or damaged is listed in the summary. An archive that cannot be read raises."""
-    directory = worker.queries.router.local.directory
+    directory = worker.local.directory
     with closing(Workbook(directory)) as workbook, closing(ZipStream(directory)) as package:
         summary = Summary(workbook)
-        async for entries in _Month(worker, month, wanted, summary).entries():
+        async for entries in _Month(queries, month, wanted, summary).entries():
             files = []
             contents = await worker.archive.get_all([entry.stored for entry in entries]) if entries else []
             for (path, stored, of), content in zip(entries, contents, strict=True):
@@ -65,8 +66,8 @@ async def encode(worker: Worker, month: str, wanted: PackageFilters) -> AsyncGen
 class _Month:
     """Walks through the month's books, and tells the summary of all that it meets."""
 
-    def __init__(self, worker: Worker, month: str, wanted: PackageFilters, summary: Summary) -> None:
-        self._queries, self._month, self._wanted, self._summary = worker.queries, month, wanted, summary
+    def __init__(self, queries: Queries, month: str, wanted: PackageFilters, summary: Summary) -> None:
+        self._queries, self._month, self._wanted, self._summary = queries, month, wanted, summary
         self._narrowed = wanted.model_dump(include={"app", "issuer_tax_id"})
         self._issuers: set[tuple[str, str | None]] = set()  # each with its app
         self._has_app_folders = False

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from fiscalstream import filters, models
 from fiscalstream.tffiscal.catalogue import KINDS
+from streams.web.api import tokens
 from streams.web.api.contracts.schemas import VERSION, Json, Untitled, components, reference
 from streams.web.api.routes import ROUTES, Route
 
@@ -31,15 +32,19 @@ _IN_PATH: dict[str, Json] = {
     "id": {"examples": ["PDV01-000001"]},
     "access_key": {},
     "month": {"pattern": filters.MONTH, "examples": ["2026-12"]},
+    "name": {"pattern": tokens.NAME, "examples": ["till-01"]},
 }
 _PROBLEMS = {
     "400": ("BadRequest", "An unknown filter or an impossible value. In plain text: a URL over 8,190 bytes.", None),
-    "401": ("Unauthorized", "The token is missing or wrong.", "WWW-Authenticate"),
-    "404": ("NotFound", "Nothing has this subject or key, or the archive has no such file.", None),
+    "401": ("Unauthorized", "The token is missing, wrong, revoked or expired.", "WWW-Authenticate"),
+    "403": ("Forbidden", "The token's role is too low, or it asks for a token that sees more than itself.", None),
+    "404": ("NotFound", "Nothing that the token sees has this name, or the archive has no such file.", None),
+    "409": ("Conflict", "The name is in use.", None),
     "503": ("Unavailable", "A worker that owns part of the answer is recovering or out of reach.", "Retry-After"),
 }
 _ABOUT = """\
 Any worker answers for all, and never with anything older than the status topic has published.
+A token that is limited to issuers or to an app gets every answer as if nothing else existed.
 Ignore fields, flags and statuses that you do not know."""
 
 
@@ -54,9 +59,9 @@ def document(described: Sequence[Route] = OPERATIONS) -> Json:
         "info": {"title": "Fiscalstream's query API", "version": VERSION, "description": _ABOUT},
         "paths": paths,
         "components": {
-            "securitySchemes": {o.access.scheme: {"type": "http", "scheme": "bearer"} for o in described},
+            "securitySchemes": {"apiToken": {"type": "http", "scheme": "bearer"}},
             "responses": {name: _problem(name, about, header) for name, about, header in _PROBLEMS.values()},
-            "schemas": components(*answers, models.Problem) | pages,
+            "schemas": components(*answers, *(o.body for o in described if o.body), models.Problem) | pages,
         },
     }
 
@@ -67,17 +72,21 @@ def _operation(operation: Route) -> Json:
         for name in re.findall(r"{(\w+)}", operation.path)
     ]
     in_query = operation.filters.model_json_schema(schema_generator=Untitled)["properties"]
+    applies = {"403": operation.access.role != "reader", "404": bool(in_path), "409": operation.status == 201}
     problems = {
         status: {"$ref": f"#/components/responses/{name}"}
         for status, (name, _, _) in _PROBLEMS.items()
-        if status != "404" or in_path
+        if applies.get(status, True)
     }
+    success = {"description": operation.summary} | ({"content": _content(operation)} if operation.answer else {})
+    body = operation.body and {"required": True, "content": {"application/json": {"schema": reference(operation.body)}}}
     return {
         "operationId": operation.name,
         "summary": operation.summary,
-        "security": [{operation.access.scheme: []}],
+        "security": [{"apiToken": [operation.access.role]}],
         "parameters": in_path + [_filter(name, schema) for name, schema in in_query.items()],
-        "responses": {"200": {"description": operation.summary, "content": _content(operation)}} | problems,
+        **({"requestBody": body} if body else {}),
+        "responses": {str(operation.status): success} | problems,
     }
 
 

@@ -7,7 +7,7 @@ from fiscalstream import subjects
 from fiscalstream.filters import AccessKey, AppFilter, NoticeFilters, Paging
 from fiscalstream.models import Document, HistoryEntry, KeyStatus, Notice
 from streams.queries.queries import Queries
-from streams.web.api.context import WORKER
+from streams.web.api.context import queries_of
 from streams.web.console.addresses import asked
 from streams.web.console.formats import with_exact_payload
 from streams.web.console.rendering import render
@@ -30,7 +30,7 @@ class _WantedFile(AppFilter):
 
 @routes.get("/document")
 async def document(request: web.Request) -> web.Response:
-    queries, wanted = request.config_dict[WORKER].queries, asked(request, _Wanted)
+    queries, wanted = queries_of(request), asked(request, _Wanted)
     subject = subjects.canonical(wanted.subject)
     found = await queries.document(subject)
     if found is None:
@@ -52,7 +52,7 @@ async def document(request: web.Request) -> web.Response:
 @routes.get("/file")
 async def file(request: web.Request) -> web.Response:
     wanted = asked(request, _WantedFile)
-    found = await files.of_key(request.config_dict[WORKER], wanted.form, wanted.key, wanted.app)
+    found = await files.of_key(request, wanted.form, wanted.key, wanted.app)
     return render(request, "trouble", status=404, trouble="no_file", detail=wanted.key) if found is None else found
 
 

@@ -10,7 +10,7 @@ from fiscalstream.filters import MONTH, BookFilters, IssuerFilters
 from fiscalstream.models import Book
 from fiscalstream.times import SAO_PAULO
 from streams.queries import books
-from streams.web.api.context import WORKER
+from streams.web.api.context import queries_of
 from streams.web.console.addresses import asked
 from streams.web.console.rendering import render
 from streams.web.export.download import month_file, month_package
@@ -22,7 +22,7 @@ routes = web.RouteTableDef()
 @routes.get("/month")
 async def summary(request: web.Request) -> web.Response:
     month = _month(request)
-    found = await books.summaries(request.config_dict[WORKER].queries.router, month, asked(request, BookFilters))
+    found = await books.summaries(queries_of(request).router, month, asked(request, BookFilters))
     listed, issuers = [Book.model_validate_json(item) for item in found.items], defaultdict(list)
     for book in listed:
         issuers[book.app, book.issuer_tax_id, book.company_id].append(book)

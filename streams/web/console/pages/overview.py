@@ -7,7 +7,8 @@ from typing import NamedTuple
 from aiohttp import web
 
 from fiscalstream.models import Feed, LastEvent
-from streams.web.api.context import WORKER
+from streams.web.access.caller import CALLER
+from streams.web.api.context import WORKER, queries_of
 from streams.web.console.rendering import render
 
 routes = web.RouteTableDef()
@@ -25,19 +26,23 @@ class Pulse(NamedTuple):
 
 @routes.get("/")
 async def overview(request: web.Request) -> web.Response:
-    worker = request.config_dict[WORKER]
-    feed = Feed.model_validate(await worker.queries.feed())
+    queries, scope = queries_of(request), request[CALLER].scope
+    feed = Feed.model_validate(await queries.feed())
     documents: Counter[tuple[str, str]] = Counter()
     for count in feed.documents:
         documents[count.kind, count.status] += count.documents
-    apps = {*worker.settings.apps, *(event.app for event in feed.last_events), *(c.app for c in feed.documents)}
+    apps = {
+        *request.config_dict[WORKER].settings.apps,
+        *(event.app for event in feed.last_events),
+        *(c.app for c in feed.documents),
+    }
     return render(
         request,
         "overview",
         feed=feed,
-        pulses=[pulse(feed, app, datetime.now(UTC)) for app in sorted(apps)],
+        pulses=[pulse(feed, app, datetime.now(UTC)) for app in sorted(apps) if scope.has(app, None)],
         documents=documents,
-        attention=await worker.queries.attention_counts(),
+        attention=await queries.attention_counts(),
     )
 
 

@@ -12,7 +12,7 @@ from fiscalstream.lifecycle.keys import numbered
 from fiscalstream.models import Document, KeyStatus
 from fiscalstream.tffiscal.access_key import from_pasted
 from streams.queries.queries import Listing, Queries
-from streams.web.api.context import WORKER
+from streams.web.api.context import queries_of
 from streams.web.console.addresses import asked, redirect, url
 from streams.web.console.rendering import render
 
@@ -23,7 +23,7 @@ _NARROWING = DocumentFilters.model_fields.keys() - {"app", "limit"}
 @routes.get("/documents")
 async def search(request: web.Request) -> web.Response:
     """Searches by the first filter that finds the text, or by the one that the `by` parameter names."""
-    queries, text = request.config_dict[WORKER].queries, request.query.get("q", "").strip()
+    queries, text = queries_of(request), request.query.get("q", "").strip()
     if len(text) > limits.ID_CHARS:
         raise BadRequestError(f"q is longer than {limits.ID_CHARS} characters")
     if (key := from_pasted(text)) and not any(request.query.get(name) for name in _NARROWING):

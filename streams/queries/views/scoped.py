@@ -1,0 +1,173 @@
+"""Each view as a caller with a scope gets it. This is where a scope is applied, on the owner and before paging.
+
+A view that is not in the tables at the end is refused to such a caller, so a new one shows nothing until it is added.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from sqlite3 import Connection
+from typing import Any
+
+import orjson
+
+from fiscalstream.lifecycle.books import app_of
+from fiscalstream.lifecycle.facts import Fact
+from fiscalstream.tffiscal.access_key import issuer_and_state_of_dps
+from streams.queries.scope import Scope, issuer_in
+from streams.queries.views import attention, books, documents, events, feed, imports, keys
+from streams.queries.views.base import SKIPPED, Entries, Position, as_json
+from streams.store.row import document_in
+
+ListView, SetView = Callable[..., Entries], Callable[..., Iterable[Any]]
+Wanted = dict[str, Any]
+
+
+def _in_app(scope: Scope, filters: Wanted) -> Wanted | None:
+    """None where the filters ask for another app."""
+    if scope.app is None:
+        return filters
+    return filters | {"app": scope.app} if filters.get("app") in (None, scope.app) else None
+
+
+def _narrowed(scope: Scope, filters: Wanted) -> Wanted | None:
+    """None where the filters and the scope have nothing in common."""
+    if scope.issuers is None:
+        return _in_app(scope, filters)
+    issuers = sorted(scope.issuers.intersection(filters.get("issuer_tax_id", scope.issuers)))
+    return _in_app(scope, filters | {"issuer_tax_id": issuers}) if issuers else None
+
+
+def _kept(entries: Entries, is_shown: Callable[[Position, Any], bool]) -> Entries:
+    with closing(entries):
+        for position, item in entries:
+            yield position, item if item is SKIPPED or is_shown(position, item) else SKIPPED
+
+
+def _documents(view: ListView, scope: Scope, db: Connection, after: Position | None, **of: Any) -> Entries:
+    if (filters := _narrowed(scope, of["filters"])) is not None:
+        found = view(db, after, **of | {"filters": filters})
+        yield from _kept(found, lambda _, item: scope.has_document(orjson.loads(item)))
+
+
+def _history(scope: Scope, db: Connection, after: Position | None, subject: str) -> Entries:
+    """Without the attempts that the same id made under an issuer outside the scope."""
+
+    def shows(fact: Fact) -> bool:
+        issuer = issuer_in(fact.key) or issuer_and_state_of_dps(fact.fields.get("dps_id"))[0]
+        return issuer is None or scope.has_issuer(issuer)
+
+    query = "SELECT value FROM rows WHERE subject = ? AND seq ORDER BY offset DESC LIMIT 1"
+    latest = db.execute(query, (subject,)).fetchone()
+    if latest and scope.has_document(document_in(latest[0])):
+        yield from events.history(db, after, subject, shows)
+
+
+def _notices(scope: Scope, db: Connection, after: Position | None, filters: Wanted) -> Entries:
+    if (wanted := _in_app(scope, filters)) is not None:
+        yield from events.notices(db, after, wanted, scope.has_key)
+
+
+def _dead_letters(scope: Scope, db: Connection, after: Position | None, **of: Any) -> Entries:
+    if scope.issuers is None and (wanted := _in_app(scope, of)) is not None:
+        yield from events.dead_letters(db, after, **wanted)
+
+
+def _attention(scope: Scope, db: Connection, after: Position | None, filters: Wanted, **clock: int) -> Entries:
+    if (wanted := _narrowed(scope, filters)) is not None:
+        found = attention.attention(db, after, wanted, **clock)
+        yield from _kept(found, lambda _, item: scope.has_document(orjson.loads(item[0])["document"]))
+
+
+def _attention_counts(scope: Scope, db: Connection, **clock: int) -> Iterable[tuple[str, int]]:
+    items = (item for _, item in _attention(scope, db, None, {}, **clock) if item is not SKIPPED)
+    return Counter(orjson.loads(entry)["why"] for entry, book, *_ in items if book is None).items()
+
+
+def _numbered_rejections(scope: Scope, db: Connection, after: Position | None) -> Entries:
+    def is_shown(position: Position, item: Any) -> bool:
+        query = "SELECT value FROM documents d JOIN rows ON rows.id = d.row WHERE d.seq = ?"
+        return scope.has_book(item[1]) and scope.has_document(document_in(db.execute(query, position).fetchone()[0]))
+
+    return _kept(attention.numbered_rejections(db, after), is_shown)
+
+
+def _books(scope: Scope, db: Connection, after: Position | None, **of: Any) -> Entries:
+    return _kept(books.books(db, after, **of), lambda position, _: scope.has_book(position[0]))
+
+
+def _of_books(view: Callable[..., Any], scope: Scope, *given: Any, names: list[str], **of: Any) -> Any:
+    return view(*given, names=list(filter(scope.has_book, names)), **of)
+
+
+def _numbers(scope: Scope, db: Connection, after: Position | None, **of: Any) -> Entries:
+    """A book has all its keys, also one whose document has keys of an issuer outside the scope. Those are left out."""
+    with closing(_of_books(books.numbers, scope, db, after, **of)) as found:
+        for position, item in found:
+            document = orjson.loads(item) if item else None
+            if document and not scope.has_document(document):
+                document["other_keys"] = [one for one in document["other_keys"] if scope.has_key(one["access_key"])]
+                yield position, as_json(document)
+            else:
+                yield position, item
+
+
+def _number_uses(scope: Scope, db: Connection, wanted: list[list[Any]]) -> Iterable[Any]:
+    return books.number_uses(db, [one for one in wanted if scope.has_book(one[1])])
+
+
+def _rows_where(view: SetView, is_shown: Callable[..., bool], scope: Scope, db: Connection, **of: Any) -> Iterator[Any]:
+    return (row for row in view(db, **of) if is_shown(scope, *row))
+
+
+def _has_company(scope: Scope, company: str, *_: object) -> bool:
+    return scope.has(app_of(company), company)
+
+
+def _key_statuses(scope: Scope, db: Connection, **of: Any) -> Iterable[Any]:
+    wanted = _in_app(scope, of)
+    return keys.key_statuses(db, **wanted) if wanted and scope.has_key(of["key"]) else ()
+
+
+def _known_keys(scope: Scope, db: Connection, wanted: list[str], app: str | None) -> Iterable[Any]:
+    of = _in_app(scope, {"wanted": list(filter(scope.has_key, wanted)), "app": app})
+    return keys.known_keys(db, **of) if of and of["wanted"] else ()
+
+
+def _totals(scope: Scope, db: Connection, first_hour: int) -> list[dict[str, Any]]:
+    if scope.issuers is None:
+        return feed.totals(db, first_hour, scope.app)
+    return feed.totals_of_issuers(db, scope.app, sorted(scope.issuers))
+
+
+# Each takes the scope, and then what the view of that name takes.
+LISTS: dict[str, ListView] = {
+    "documents": partial(_documents, documents.documents),
+    "documents_updated": partial(_documents, documents.documents_updated),
+    "history": _history,
+    "notices": _notices,
+    "dead_letters": _dead_letters,
+    "attention": _attention,
+    "numbered_rejections": _numbered_rejections,
+    "books": _books,
+    "numbers": _numbers,
+}
+SETS: dict[str, SetView] = {
+    "attention_counts": _attention_counts,
+    "batches": partial(_rows_where, imports.batches, lambda scope, app, *_: scope.has(app, None)),
+    "books_without_issuer": partial(
+        _rows_where, books.books_without_issuer, lambda scope, name, _: scope.has_book(name)
+    ),
+    "companies_of": partial(_rows_where, books.companies_of, _has_company),
+    "issuers_of": partial(_rows_where, books.issuers_of, _has_company),
+    "key_statuses": _key_statuses,
+    "known_keys": _known_keys,
+    "month_bounds": partial(_of_books, books.month_bounds),
+    "number_before": partial(_of_books, books.number_before),
+    "number_bounds": partial(_of_books, books.number_bounds),
+    "number_uses": _number_uses,
+    "own_issuers": partial(_rows_where, imports.own_issuers, Scope.has),
+    "totals": _totals,
+    "voids": partial(_of_books, imports.voids),
+}
