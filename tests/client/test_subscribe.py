@@ -21,6 +21,7 @@ from fiscalstream.client.positions import Positions
 from fiscalstream.kafka import metadata
 from fiscalstream.kafka.connection import client_options, reading
 from fiscalstream.kafka.installation import administering, prepare
+from fiscalstream.lifecycle.fields import BLANK
 from tests.kafka.tools import Administrator
 from tests.support.processes import environment, free_port
 from tests.support.stack import eventually
@@ -29,7 +30,7 @@ NOW = "2026-12-10T15:00:00Z"
 
 
 def record(version, subject="a", type="fiscalstream.status.changed", **more):
-    document = dict.fromkeys(fiscalstream.Document.model_fields) | {
+    document = BLANK | {
         "subject": subject, "app": "shop", "kind": "nfe", "version": version, "updated_at": NOW, "status_since": NOW,
         "status": "authorized", "clearance": "release", "flags": [], "other_keys": [],
     }  # fmt: skip
