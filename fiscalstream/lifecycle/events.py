@@ -76,7 +76,7 @@ def notice(key: str, delivery: Delivery, data: dict[str, Any]) -> bytes:
 
 
 def _cloud_event(event_id: str, event_type: str, subject: str, delivery: Delivery, data: object) -> bytes:
-    return orjson.dumps(
+    record = orjson.dumps(
         {
             "specversion": "1.0",
             "id": event_id,
@@ -87,6 +87,7 @@ def _cloud_event(event_id: str, event_type: str, subject: str, delivery: Deliver
             "data": data,
         }
     )
+    return bytes(memoryview(record))  # a copy, since orjson's own keeps a buffer of 16 KiB
 
 
 def _within_limit(record: bytes) -> bytes:

@@ -54,12 +54,13 @@ def start_claim(record: InputRecord, state: KeyState, fact: Fact) -> Write | For
     if fact.name not in state.pending:
         check_limits(state, fact)
         row = record.row("pending", fact.name, fact.event_id, fact.event_type, fact.key or "")
-        state.apply(row, fact)
+        state.apply(row)
         return Write(row)
-    first_status, first_body = state.pending[fact.name]
-    if first_body == record.delivery.body_hash():  # claiming again is harmless, and replaces a hop that was lost
+    first = state.pending[fact.name]
+    if first.body == record.delivery.body:  # claiming again is harmless, and replaces a hop that was lost
         return Forward(subject_of_key(record.key, fact.key or ""), Hop(HopKind.CLAIM, record.key))
-    return repeated(fact, first_status)
+    first_fact = stored_fact(first)
+    return repeated(fact, first_fact.claim if first_fact else None)
 
 
 def accept_claim(record: InputRecord, state: KeyState, fact: Fact, claimant: str) -> Write | Forward:

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 
 from fiscalstream import limits, subjects
+from fiscalstream.delivery import Delivery
 from fiscalstream.kafka.records import HopKind
 from fiscalstream.lifecycle import events
 from fiscalstream.lifecycle.facts import Fact, Undone
@@ -23,7 +24,7 @@ class KeyState:
         self.subject = subjects.parse(key)
         self.fold = self.subject and fold_for(key, self.subject)
         self.seen: dict[tuple[RowType, str], str | None] = {}  # each event's row, and the status that it states
-        self.pending: dict[str, tuple[str | None, str]] = {}  # by event id: its status and its body's hash
+        self.pending: dict[str, Delivery] = {}  # results that wait for the answer to a claim, by event id
         self.claimants: list[tuple[int, str]] = []  # of an access key, each after its row's offset
         self.released: set[str] = set()  # those of them whose results no longer name it
         self.claimed: set[str] = set()  # of a document: the access keys that have answered its claim
@@ -39,7 +40,7 @@ class KeyState:
         published = None
         for row in rows:
             try:
-                self.apply(row, stored_fact(row.delivery) if row.type in ("event", "taken", "pending") else None)
+                self.apply(row, stored_fact(row.delivery) if row.type in ("event", "taken") else None)
             except Exception as fault:  # in the rules: it must cost this key's events, and stop nothing else
                 self._fault = fault
             published = row if row.record else published
@@ -59,7 +60,7 @@ class KeyState:
                     self._facts.append(fact)
                     self._fold_in(fact)
             case "pending":
-                self.pending[row.name] = fact.claim if fact else None, row.delivery.body_hash()
+                self.pending[row.name] = row.delivery
             case "claim":
                 self.seen[row.type, row.name] = None
                 self.claimants.append((row.offset, row.name))
