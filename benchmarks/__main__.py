@@ -19,7 +19,19 @@ from benchmarks import report, results, rig
 from benchmarks.checks import WrongOutputError
 from benchmarks.contenders import ROOT
 from benchmarks.meters import Figures
-from benchmarks.parts import archiver, backup, failover, imports, ingress, latency, package, queries, scale, workers
+from benchmarks.parts import (
+    archiver,
+    backup,
+    failover,
+    imports,
+    ingress,
+    latency,
+    package,
+    queries,
+    scale,
+    waiting,
+    workers,
+)
 from fiscalstream.settings import PREFIX
 
 _ALONE = {
@@ -27,6 +39,7 @@ _ALONE = {
     "scale": scale,
     "ingress": ingress,
     "latency": latency,
+    "waiting": waiting,
     "backup": backup,
     "failover": failover,
     "archiver": archiver,

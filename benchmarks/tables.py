@@ -107,6 +107,19 @@ def _latency(results: Results) -> str:
     )
 
 
+def _waiting(results: Results) -> str:
+    columns = {"Waits alone": "waiting.alone", "With streams": "waiting.with_streams"}
+    rows = {
+        "Open waits": "waits",
+        "Open streams": "streams",
+        "From the status record to the waiter, p50, ms": "heard_p50_ms",
+        "From the status record to the waiter, p99, ms": "heard_p99_ms",
+        "From the request to the status record, p99, ms": "status_p99_ms",
+        "That worker's peak MiB": "peak_mib",
+    }
+    return _upright(results, columns, rows)
+
+
 def _queries(results: Results) -> str:
     columns = [(size, rank) for size in ("small", "large") for rank in ("p50", "p99")]
     head = [f"{rank} at {number(results[f'queries.{size}.documents'])}" for size, rank in columns]
@@ -207,6 +220,7 @@ SECTIONS: dict[str, tuple[tuple[str, ...], Callable[[Results], str]]] = {
     "scale": (("scale",), _scale),
     "ingress": (("ingress",), _ingress),
     "latency": (("latency",), _latency),
+    "waiting": (("waiting",), _waiting),
     "queries": (("queries",), _queries),
     "export": (("export",), _export),
     "backup": (("backup",), _backup),

@@ -5,13 +5,19 @@ index all follow from these models. A `...Criteria` model selects items, and its
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Annotated, Self
+from datetime import date, datetime
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError
-from pydantic_core.core_schema import CoreSchema, literal_schema, nullable_schema
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError, model_validator
+from pydantic_core.core_schema import (
+    CoreSchema,
+    list_schema,
+    literal_schema,
+    no_info_before_validator_function,
+    nullable_schema,
+)
 
 from fiscalstream import limits, tax_ids
 from fiscalstream.errors import BadRequestError
@@ -33,6 +39,18 @@ class OneOf:
         return nullable_schema(literal_schema(list(self.choices)))
 
 
+class AnyOf(OneOf):
+    """One of the choices or several, which a URL separates by commas or gives one by one."""
+
+    def __get_pydantic_core_schema__(self, *_: object) -> CoreSchema:
+        several = list_schema(literal_schema(list(self.choices)), min_length=1)
+        return nullable_schema(no_info_before_validator_function(_split, several))
+
+
+def _split(value: object) -> object:
+    return list(dict.fromkeys(map(str.strip, value.split(",")))) if isinstance(value, str) else value
+
+
 @dataclass(frozen=True)
 class Indexed:
     """The letter that starts a filter's terms in the store's index.
@@ -51,6 +69,15 @@ def _time(value: str) -> str:
     return write_time(moment)
 
 
+def _day(value: str) -> str:
+    try:
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", value):
+            return date.fromisoformat(value).isoformat()
+    except ValueError:
+        pass
+    raise ValueError("it must be a day, written as in 2026-12-31")
+
+
 Text = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARS)]
 # A malformed key is looked up as it is, since a document may show one.
 AccessKey = Annotated[Text, AfterValidator(lambda value: from_pasted(value) or value)]
@@ -59,6 +86,8 @@ TaxId = Annotated[Text, AfterValidator(tax_ids.parse)]
 Time = Annotated[
     datetime | str, GetPydanticSchema(lambda _, schema_of: schema_of(Annotated[Text, AfterValidator(_time)]))
 ]
+Day = Annotated[date | str, GetPydanticSchema(lambda _, schema_of: schema_of(Annotated[Text, AfterValidator(_day)]))]
+Seconds = Annotated[float, Field(ge=0, le=limits.WAIT_SECONDS, allow_inf_nan=False)]
 
 
 class Filters(BaseModel):
@@ -69,20 +98,21 @@ class Filters(BaseModel):
         """From a URL's query. Raises BadRequestError."""
         given: dict[str, str] = {}
         for name, value in query:
-            if name in given:
-                raise BadRequestError(f"{name} is given twice: each filter takes one value")
-            given[name] = value
+            marks = cls.model_fields[name].metadata if name in cls.model_fields else []
+            if name in given and not any(isinstance(mark, AnyOf) for mark in marks):
+                raise BadRequestError(f"{name} is given twice, and takes one value")
+            given[name] = f"{given[name]},{value}" if name in given else value
         try:
             return cls.model_validate(given)
         except ValidationError as invalid:
             error = invalid.errors()[0]
-            name = ".".join(map(str, error["loc"])) or "the query"
+            name = str(error["loc"][0]) if error["loc"] else "the query"
             if error["type"] == "extra_forbidden":
                 fix = f"use {', '.join(cls.model_fields)}" if cls.model_fields else "this request takes none"
                 raise BadRequestError(f"{name} is not a filter here: {fix}") from None
             raise BadRequestError(f"{name} is not valid: {error['msg'].removeprefix('Value error, ')}") from None
 
-    def given(self) -> dict[str, str]:
+    def given(self) -> dict[str, Any]:
         """The filters that narrow the list, without those that page it."""
         return self.model_dump(exclude_none=True, exclude={"limit", "cursor", "updated_since"})
 
@@ -114,7 +144,8 @@ class DocumentCriteria(IssuerFilters):
     """As pasted: in groups of four, or after a prefix such as NFe. Matches other_keys too."""
     dps_id: Annotated[Text | None, Indexed("r")] = None
     """The id of an NFS-e's declaration (DPS)."""
-    status: Annotated[str | None, OneOf(LISTED_STATUSES), Indexed("k")] = None
+    status: Annotated[str | Sequence[str] | None, AnyOf(LISTED_STATUSES), Indexed("k")] = None
+    """Several may be separated by commas."""
     clearance: Annotated[str | None, OneOf(CLEARANCES), Indexed("l")] = None
     flag: Annotated[str | None, OneOf(FLAGS), Indexed("s")] = None
     month: Annotated[Annotated[str, Field(pattern=MONTH)] | None, Indexed("m")] = None
@@ -123,8 +154,18 @@ class DocumentCriteria(IssuerFilters):
     """With or without leading zeros. Matches other_keys too."""
     number: Annotated[Text | None, Indexed("p")] = None
     """With or without leading zeros. Matches other_keys too."""
+    issued_from: Day | None = None
+    """YYYY-MM-DD, inclusive: the day of issued_at in Brasília."""
+    issued_to: Day | None = None
+    """YYYY-MM-DD, inclusive."""
     updated_since: Time | None = None
     """An ISO 8601 time, inclusive; UTC if it has no offset. The list then runs by updated_at, oldest first."""
+
+    @model_validator(mode="after")
+    def _days_in_order(self) -> Self:
+        if self.issued_from and self.issued_to and str(self.issued_from) > str(self.issued_to):
+            raise ValueError("issued_from is later than issued_to")
+        return self
 
 
 class NoticeCriteria(AppFilter):
@@ -160,6 +201,26 @@ class AttentionFilters(AttentionCriteria, Paging):
 
 class BookFilters(IssuerFilters, Paging):
     pass
+
+
+class WaitFilters(Filters):
+    wait: Seconds = 0
+    """Seconds for which to wait for a version above `after`, or for a new event that changes nothing."""
+    after: int = Field(0, ge=0)
+    """The version that the caller has."""
+
+
+class ChangeCriteria(IssuerFilters):
+    kind: Annotated[str | None, OneOf(tuple(KINDS))] = None
+
+
+class ChangeFilters(ChangeCriteria, Paging):
+    cursor: Annotated[str, Field(min_length=1)] | None = None
+    """The `next` of the previous page."""
+    start: Literal["earliest", "latest"] = "earliest"
+    """Where to begin without a cursor."""
+    wait: Seconds = 0
+    """Seconds for which to wait, if there is no change yet."""
 
 
 class KeyInPath(Filters):

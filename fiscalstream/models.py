@@ -411,6 +411,13 @@ class Page(Record, Generic[Item]):
     """The cursor of the next page. A page may be short and still have one."""
 
 
+class ChangePage(Record):
+    items: list[StatusEvent]
+    """Empty only when the wait has passed with nothing to give."""
+    next: str
+    """The cursor of the next page. It works on any worker, and never expires."""
+
+
 class Problem(Record):
     """An error, after RFC 9457."""
 

@@ -40,6 +40,11 @@ def to_millis(written: str) -> int:
     return (datetime.fromisoformat(written) - _EPOCH) // _MILLISECOND
 
 
+def day_in_sao_paulo(moment: datetime) -> str:
+    """As YYYY-MM-DD. That city keeps Brasília time."""
+    return moment.astimezone(SAO_PAULO).date().isoformat()
+
+
 def month_in_sao_paulo(moment: datetime) -> str:
     """As YYYY-MM."""
-    return moment.astimezone(SAO_PAULO).isoformat()[:7]
+    return day_in_sao_paulo(moment)[:7]

@@ -22,8 +22,10 @@ from fiscalstream.logs import RateLimitedLog, describe, log
 from fiscalstream.retries import retry
 from fiscalstream.settings import Settings
 from streams.processor.pipeline import Pipeline
+from streams.queries.following import Following
 from streams.queries.local_queries import LocalQueries
 from streams.queries.router import Router, peer_session
+from streams.queries.topic_reader import TopicReader
 from streams.runtime.app import App
 from streams.runtime.fatal import die, exit_on_error, refusing_if_forbidden
 from streams.runtime.lag import Lag
@@ -38,7 +40,7 @@ from streams.web.server import serving
 
 _SEND_SECONDS = 60
 _STOP_SECONDS = 20
-_OPEN_FILES = 10_240
+_OPEN_FILES = 32_768
 
 
 async def serve(settings: Settings, host: str, port: int, directory: Path) -> None:
@@ -69,11 +71,12 @@ async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None
         monitor = TopicMonitor(settings, pipeline, reader, membership, worker.metrics)
         app = App(settings, membership, pipeline, monitor)
         lag = Lag(app)
-        _connect_metrics(worker, app, lag)
         local = stack.enter_context(closing(LocalQueries(membership, store, lag.total)))
         peers = await stack.enter_async_context(peer_session(settings.required_api_token()))
         router = Router(membership, local, installation.partitions, peers)
-        worker.start(router, tokens)
+        following = _following(settings, reader, installation)
+        worker.start(router, following, tokens)
+        _connect_metrics(worker, app, lag)
         hosting.collect_garbage_rarely(200_000)
         async with hosting.running(
             _faust(app, stopping),
@@ -82,6 +85,7 @@ async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None
             lag.track(),
             monitor.watch(),
             tokens.follow(),
+            following.run(),
             _rederive(pipeline),
         ) as tasks:
             try:
@@ -93,8 +97,14 @@ async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None
             await _stop(app)
 
 
+def _following(settings: Settings, consumer: Any, installation: Installation) -> Following:
+    topics = installation.topics.rows, installation.topics.status
+    changelog, status = (TopicReader(settings, consumer, topic, installation.partitions) for topic in topics)
+    return Following(changelog, status, installation.history_id)
+
+
 def _allow_open_files() -> None:
-    """Each partition takes up to seven, and the usual soft limit is 1,024."""
+    """Each partition takes up to seven and each wait one, and the usual soft limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 
@@ -107,6 +117,8 @@ def _connect_metrics(worker: Worker, app: App, lag: Lag) -> None:
     metrics.lag.set_function(lag.total)
     metrics.restore_remaining.set_function(lag.rows_to_restore)
     metrics.standby_lag.set_function(lag.standby_rows)
+    metrics.waits.set_function(lambda: worker.following.wait_slots.taken)
+    metrics.streams.set_function(lambda: worker.following.stream_slots.taken)
     metrics.progress.set_function(lambda: time.time() - worker.watchdog.seconds_still())
 
     async def count_rebalance(*_: object, **__: object) -> None:

@@ -30,7 +30,7 @@ TABLE = [
 async def test_each_method_of_a_path_takes_its_own_role_or_a_higher_and_any_other_needs_a_token():
     app = web.Application(middlewares=[check_access])
     worker = app[WORKER] = waiting_worker(Settings(api_token=API_TOKEN))
-    worker.start(None, Tokens(ListLog()))
+    worker.start(None, None, Tokens(ListLog()))
     app.add_routes(route.for_aiohttp() for route in TABLE)
     secrets = {role: await worker.tokens.create(token_named(role, role=role)) for role in ROLES}
     asked = [(route.method, route.path) for route in TABLE] + [("PUT", "/v1/things")]

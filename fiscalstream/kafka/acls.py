@@ -28,7 +28,7 @@ class Role(StrEnum):
 _CHECKS = {"Describe": Topics._fields, "DescribeConfigs": Topics._fields}
 _TOPICS_OF: dict[Role, dict[str, tuple[str, ...]]] = {
     Role.INGRESS: {"Read": ("installation",), "Write": ("deliveries", "installation"), **_CHECKS},
-    Role.WORKER: {"Read": ("deliveries", "rows", "installation"), "Write": Topics._fields, **_CHECKS},
+    Role.WORKER: {"Read": ("deliveries", "status", "rows", "installation"), "Write": Topics._fields, **_CHECKS},
     Role.ARCHIVER: {"Read": ("status", "installation"), "Write": ("deliveries", "installation"), **_CHECKS},
     Role.SUBSCRIBER: {"Read": ("status", "notices", "installation")},  # its group commits a marker on installation
     Role.OPERATOR: {

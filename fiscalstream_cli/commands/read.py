@@ -51,10 +51,13 @@ def tail(
     **filters: Any,
 ) -> None:
     """Follow changes as they happen, until Ctrl-C."""
-    for name, choices in (("kind", KINDS), ("status", STATUSES), ("clearance", CLEARANCES)):
+    for name, choices in (("kind", KINDS), ("clearance", CLEARANCES)):
         _check(name, filters[name], choices)
+    statuses = [status.strip() for status in given.split(",")] if (given := filters.pop("status")) else []
+    for status in statuses:
+        _check("status", status, STATUSES)
     if notices:
-        if filters["status"] or filters["clearance"]:
+        if statuses or filters["clearance"]:
             raise BadRequestError("a notice has no status or clearance: leave that filter out")
         filters["document_id"] = filters.pop("id")
     subscribe: Any = fiscalstream.subscribe_notices if notices else fiscalstream.subscribe
@@ -66,6 +69,8 @@ def tail(
             async for item in stream:
                 about = item.document if isinstance(item, Change) else item
                 if any(value is not None and getattr(about, name) != value for name, value in filters.items()):
+                    continue
+                if statuses and about.status not in statuses:
                     continue
                 if as_json:
                     output.print_json(as_published(item))

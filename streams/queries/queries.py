@@ -5,7 +5,8 @@ Items are JSON text, cut from the stored records, so that an answer is exactly w
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import orjson
 
 from fiscalstream.filters import (
     AttentionFilters,
+    ChangeFilters,
     DeadLetterFilters,
     DocumentFilters,
     Filters,
@@ -23,6 +25,8 @@ from fiscalstream.lifecycle import files, keys
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.times import from_millis, to_millis
 from streams.queries import cursors, issuers, rejections
+from streams.queries.changes import Reader
+from streams.queries.following import Following
 from streams.queries.router import Page, Views
 from streams.queries.scope import EVERYTHING, Scope, issuer_of
 from streams.queries.scoped_router import ScopedRouter
@@ -43,10 +47,10 @@ class Queries:
     Every method may raise TryAgainError, and one that takes a cursor BadRequestError.
     """
 
-    def __init__(self, router: Views, offline_overdue_hours: float, scope: Scope) -> None:
+    def __init__(self, router: Views, following: Following, offline_overdue_hours: float, scope: Scope) -> None:
         self.router = router if scope == EVERYTHING else ScopedRouter(router, scope)
         self._with_companies = partial(issuers.with_companies, router)
-        self._scope = scope
+        self._following, self._scope = following, scope
         self._overdue_after = int(offline_overdue_hours * HOUR)
 
     async def sieve(self, issuer_tax_id: str | None = None) -> Callable[[State], bool]:
@@ -61,6 +65,22 @@ class Queries:
 
     async def document(self, subject: str) -> str | None:
         return next(iter(await self.router.collect("document", about=subject, subject=subject)), None)
+
+    async def wait(self, subject: str, after: int, seconds: float) -> str | None:
+        """The document once its version is above `after` or a new event has come for it. None when the time is up."""
+        return await self._following.waits.wait(self.document, subject, after, seconds)
+
+    @asynccontextmanager
+    async def changes(self, wanted: ChangeFilters, cursor: str | None, *, will_wait: bool) -> AsyncIterator[Reader]:
+        sees = await self.sieve(wanted.issuer_tax_id)
+
+        def matches(document: State) -> bool:
+            return wanted.app in (None, document["app"]) and wanted.kind in (None, document["kind"]) and sees(document)
+
+        async with self._following.changes.reader(
+            cursor, matches, is_latest=wanted.start == "latest", will_wait=will_wait
+        ) as reader:
+            yield reader
 
     async def key(self, access_key: str, app: str | None) -> State | None:
         """In the shape of `fiscalstream.models.KeyStatus`."""

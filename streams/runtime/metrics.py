@@ -33,6 +33,8 @@ class Metrics:
         self.restore_remaining = gauge("restore_remaining_rows", "Changelog rows still to be restored.")
         self.topic_faults = gauge("topic_faults", "Faults of the topics, such as a retention or lost records.")
         self.progress = gauge("last_progress_timestamp_seconds", "When it last moved on, or had nothing to do.")
+        self.waits = gauge("waits", "Requests that wait for a document or for a page of changes.")
+        self.streams = gauge("streams", "Open streams of server-sent events.")
         self.rebalances = counter("rebalances", "Times that it has been given its partitions.")
         published = counter("published", "New records, by topic.", "topic")
         self._published = {topic: published.labels(topic) for topic in ("status", "notices", "dead-letters")}

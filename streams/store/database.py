@@ -13,6 +13,8 @@ import zstandard
 
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.settings import MIB
+from streams.store import entries
+from streams.store.row import document_in
 
 MIGRATIONS = {int(script.name[:4]): script.read_text() for script in (files(__package__) / "migrations").iterdir()}
 
@@ -30,6 +32,7 @@ def open_for_writing(path: Path, installation_id: str, cache_bytes: int) -> sqli
         f"PRAGMA cache_size = {-cache_bytes // 1024}; PRAGMA wal_autocheckpoint = 2048; "
         f"PRAGMA journal_size_limit = {16 * MIB}"
     )
+    db.create_function("terms_of_document", 1, _terms_of_document)  # for a migration that indexes again
     (layout,) = db.execute("PRAGMA user_version").fetchone()
     for number, script in sorted(MIGRATIONS.items()):
         if number > layout:
@@ -39,6 +42,11 @@ def open_for_writing(path: Path, installation_id: str, cache_bytes: int) -> sqli
             )
             db.commit()
     return db
+
+
+def _terms_of_document(row: bytes) -> str:
+    found = entries.of_document(document_in(row))
+    return found.terms if found else ""
 
 
 def open_for_reading(path: Path) -> sqlite3.Connection:

@@ -113,6 +113,11 @@ class _PerThread(threading.local):
 _zstd = _PerThread()
 
 
+def subject_in(key: bytes) -> bytes:
+    """Of a row's key. A document's subject holds no space."""
+    return key.partition(b" ")[0]
+
+
 def expected_position(value: bytes | None) -> int:
     if not value or not 1 <= value[0] <= FORMAT or len(value) < _PREFIX.size:
         raise NeedsOperatorError(f"the changelog holds a row of a format later than {FORMAT}: upgrade this worker")

@@ -1,12 +1,14 @@
 """The terms of the inverted index, by which lists are filtered."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from functools import lru_cache
 from operator import itemgetter
 
 from fiscalstream.filters import DocumentCriteria, Filters, Indexed, NoticeCriteria
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.tffiscal.access_key import without_leading_zeros
+from fiscalstream.times import day_in_sao_paulo
 
 
 def _letters(criteria: type[Filters]) -> dict[str, str]:
@@ -19,6 +21,8 @@ _OF_DOCUMENTS, _OF_NOTICES = _letters(DocumentCriteria), _letters(NoticeCriteria
 _LETTERS = _OF_DOCUMENTS | _OF_NOTICES
 _SHARED = ("app", "kind", "company_id", "status", "clearance", "month", "series")  # cached, as many have the same
 _OWN = tuple(name for name in _OF_DOCUMENTS if name not in (*_SHARED, "issuer_tax_id", "flag"))
+# A day of issue is this letter and YYYYMMDD, so that a range of days is a few prefixes.
+_DAY_LETTER, _DAYS = "v", {"issued_from": "0000-00-00", "issued_to": "9999-99-99"}
 _shared_values = itemgetter(*_SHARED)
 
 Wanted = Mapping[str, str | Sequence[str]]  # by filter: its value, or several values of which one must match
@@ -29,6 +33,8 @@ def of_document(document: State, issuer: str | None) -> str:
     for name in _OWN:
         if value := document[name]:
             found.append(_term(name, value))
+    if issued_at := document["issued_at"]:
+        found.append(_day_term(issued_at[:13]))
     for flag in document["flags"]:
         found.append(_term("flag", flag))
     for other in document["other_keys"]:
@@ -42,8 +48,23 @@ def of_notice(notice: State) -> str:
 
 def query(wanted: Wanted) -> str:
     """In FTS5's syntax."""
-    choices = ((name, [value] if isinstance(value, str) else value) for name, value in wanted.items())
-    return " AND ".join(f"({' OR '.join(_term(name, value) for value in values)})" for name, values in choices)
+    choices = [
+        [_term(name, value) for value in ([values] if isinstance(values, str) else values)]
+        for name, values in wanted.items()
+        if name not in _DAYS
+    ]
+    if wanted.keys() & _DAYS.keys():
+        first, last = (int(str(wanted.get(name, widest)).replace("-", "")) for name, widest in _DAYS.items())
+        choices.append([f"{_DAY_LETTER}{digits}*" for digits in _prefixes(first, last, 8)])
+    return " AND ".join(f"({' OR '.join(terms)})" for terms in choices)
+
+
+def _prefixes(first: int, last: int, width: int) -> Iterator[str]:
+    """The fewest beginnings that the numbers of this range, and no others of that many digits, have."""
+    while first <= last:
+        free = max(n for n in range(width) if first % 10**n == 0 and first + 10**n - 1 <= last)
+        yield f"{first:0{width}}"[: width - free]
+        first += 10**free
 
 
 def query_of_keys(beginning: str) -> str:
@@ -55,6 +76,11 @@ def query_of_keys(beginning: str) -> str:
 def _shared_terms(*values: str | None) -> str:
     names = ("issuer_tax_id", *_SHARED)
     return " ".join(_term(name, value) for name, value in zip(names, values, strict=True) if value)
+
+
+@lru_cache(maxsize=4096)
+def _day_term(hour_in_utc: str) -> str:
+    return _DAY_LETTER + day_in_sao_paulo(datetime.fromisoformat(hour_in_utc + ":00Z")).replace("-", "")
 
 
 def _term(name: str, value: str) -> str:

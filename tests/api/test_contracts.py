@@ -53,7 +53,7 @@ def test_openapi_is_valid_and_has_the_routes_that_exist():
 
 
 def test_the_manual_names_every_request_and_filter():
-    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("api", "books", "access"))
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("api", "books", "access", "following"))
     for operation in OPERATIONS:
         assert operation.path.partition("{")[0] in manual
         assert [name for name in operation.filters.model_fields if f"`{name}`" not in manual] == []
@@ -113,6 +113,7 @@ async def test_real_answers_fit_openapi_and_have_no_field_that_the_models_lack(c
 async def test_schemathesis_finds_no_fault_in_the_running_api(schemathesis, cluster, tmp_path, is_scoped):
     issuers = (await cluster.view("/v1/issuers?app=shop"))[1]["items"][:1]
     token = await new_token(cluster, "fuzzed", "admin", issuer_tax_ids=issuers, app="shop") if is_scoped else API_TOKEN
+    (tmp_path / "schemathesis.toml").write_text("[parameters]\nwait = 0.01\n")  # or it would draw up to a minute
     command = [schemathesis, "run", f"{cluster.worker.url}/openapi.json"]
     command += ["--url", cluster.worker.url, "--header", f"Authorization: Bearer {token}"]
     # The coverage phase tries each filter's bounds, which are checked before the scope matters.

@@ -3,12 +3,13 @@
 import asyncio
 import signal
 from contextlib import suppress
+from functools import partial
 
 import aiohttp
 import pytest
 
-from tests.api import test_books, test_contracts, test_documents, test_events
-from tests.api.fake_documents import DAY, play_a_day
+from tests.api import test_books, test_changes, test_contracts, test_documents, test_events, test_waits
+from tests.api.fake_documents import DAY, fake_document, play_a_day, subject_of
 from tests.api.test_contracts import contract, validator
 from tests.support.access import bearer, call, is_signed_in, new_token, session_of
 from tests.support.stack import AUTH, SECRET, Stack, eventually
@@ -53,6 +54,10 @@ async def cluster(kafka, tmp_path_factory):
         test_events.test_the_feed_counts_new_webhooks_but_no_repeat_hop_or_import,
         test_events.test_the_feeds_totals_are_those_of_the_topics,
         test_books.test_a_days_file_holds_each_used_key_once_as_it_was_published,
+        partial(test_changes.test_the_pages_are_the_status_topic, limit=50),
+        test_changes.test_latest_skips_the_past_and_a_waiting_page_comes_with_the_first_match,
+        test_changes.test_a_stream_resumes_on_another_worker_after_any_event_and_goes_on_with_new_ones,
+        partial(test_waits.test_a_wait_ends_with_a_higher_version_or_a_new_event_but_not_with_a_repeat, kind="nfe"),
         test_contracts.test_real_answers_fit_openapi_and_have_no_field_that_the_models_lack,
     ],
 )
@@ -120,6 +125,13 @@ async def test_while_a_worker_is_gone_an_answer_is_whole_or_a_503_and_a_cursor_o
     async def is_whole():
         return not await refused()
 
+    _, changes_cursor = await test_changes.to_the_end(cluster)
+    awaited = [fake_document("nfce", test_waits.TAX_ID, n, company="awaited") for n in range(1, 13)]
+    patient = {"headers": AUTH, "timeout": aiohttp.ClientTimeout(70)}
+    urls = [f"{survivor.url}/v1/documents/{subject_of(one)}?wait=60" for one in awaited]
+    waits = asyncio.gather(*(cluster.http.get(url, **patient) for url in urls))
+    await test_waits.until_held(cluster, len(awaited), workers=[survivor])
+
     victim.stop(signal.SIGKILL)
     try:
         at_first = await refused()
@@ -136,3 +148,21 @@ async def test_while_a_worker_is_gone_an_answer_is_whole_or_a_503_and_a_cursor_o
     await eventually(is_whole)
     for path, rest in pages.items():
         assert await cluster.view(path, victim) == (200, {"items": rest, "next": None})
+
+    # The waits have outlasted the kill and both hand-overs.
+    await cluster.deliver(*(one.result("authorized") for one in awaited))
+    assert [(await answer.json())["subject"] for answer in await waits] == list(map(subject_of, awaited))
+    events, _ = await test_changes.to_the_end(cluster, cursor=changes_cursor)
+    assert {event["subject"] for event in events} >= set(map(subject_of, awaited))
+
+
+async def test_a_worker_that_stops_ends_its_waits_with_503_and_its_streams(cluster):
+    leaving = cluster.workers[1]
+    async with test_changes.stream(cluster, leaving, "start=latest") as block:
+        await block()
+        wait = asyncio.create_task(cluster.get(leaving, "/v1/documents/shop/nfe/1/never?wait=25"))
+        await test_waits.until_held(cluster, 1, workers=[leaving])
+        await asyncio.to_thread(leaving.stop, signal.SIGTERM)
+        assert ((await wait)[0], await block()) == (503, {})
+    leaving.start()
+    await balanced(cluster)

@@ -73,7 +73,8 @@ class Branch:
         path = path.replace("{month}", MONTH)
         for name, values in (("{subject}", subjects), ("{access_key}", keys)):
             if name in path:
-                return [URL(path.replace(name, value)) for value in values]
+                queries = ["", "?wait=0"] if path.startswith("/v1/documents/") else [""]
+                return [URL(path.replace(name, value) + query) for value in values for query in queries]
         queries = [{}, {"issuer_tax_id": self.tax_id}, {"app": self.app}, {"access_key": keys[0]}]
         queries += {
             "/v1/documents": [{"updated_since": "2020-01-01"}, {"company_id": self.company}],

@@ -106,7 +106,7 @@ async def test_signing_in_leads_to_the_page_that_was_asked_for(ask):
     ["https://else.example/console/", "//else.example", "/\\else.example", "/console/..//else", "/console/?\r\nA: b"],
 )
 async def test_no_redirect_leaves_the_console(ask, worker, target):
-    worker.start(None, Tokens(ListLog()))
+    worker.start(None, None, Tokens(ListLog()))
     query = "?" + URL().with_query(next=target, to="pt").raw_query_string
     answers = [
         await sign_in(ask, query),
@@ -139,7 +139,7 @@ async def test_a_failure_is_a_page_that_does_not_quote_the_error(ask, worker):
         async def collect(self, *_, **__):
             raise ValueError("compras@cliente.example")
 
-    worker.start(Broken(), Tokens(ListLog()))
+    worker.start(Broken(), None, Tokens(ListLog()))
     answer = await ask("/console/", headers=cookie())
     assert answer.status == 500
     assert "This page failed" in answer.page

@@ -26,6 +26,8 @@ async def test_format_2_opens_whole_and_goes_on(stack, has_store):
     assert not (stack.worker.directory / "store.set-aside").exists()
     for path, items in answers.items():
         assert holds(await stack.listing(path), items), path
+    dated = [one for one in await stack.listing("/v1/documents") if one["issued_at"]]
+    assert await stack.listing("/v1/documents?issued_from=2000-01-01") == dated != []
 
     await brokers.publish(stack, result(7, "Cancelada", "cte", "LATE"), result(13, "Substituida", "cte", "LATE"))
     await stack.settle()

@@ -46,7 +46,7 @@ class InProcessStack(Stack):
             for worker, listener, router_class in zip(self.workers, listeners, self._routers, strict=True):
                 context = worker.context = self.table.worker(self.settings, worker.url, owners, peers, router_class)
                 opened.callback(context.local.close)
-                await opened.enter_async_context(running(context.tokens.follow()))
+                await opened.enter_async_context(running(context.tokens.follow(), context.following.run()))
                 await opened.enter_async_context(serving(context, listener))
             self._running = opened.pop_all()
         self.worker = self.workers[0]

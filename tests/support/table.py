@@ -12,6 +12,8 @@ from fiscalstream.kafka.installation import Installation
 from fiscalstream.kafka.topics import Topics, partition_for
 from fiscalstream.tffiscal.routing import key_for
 from streams.processor.pipeline import Pipeline
+from streams.queries import topic_reader
+from streams.queries.following import Following
 from streams.queries.local_queries import LocalQueries
 from streams.queries.queries import Queries
 from streams.queries.router import Router
@@ -59,6 +61,38 @@ class ListLog:
             raise ConnectionRefusedError
 
 
+class ListReader:
+    """A `TopicReader` of one of a table's lists. It reads a few records at a time."""
+
+    def __init__(self, table, topic):
+        self._table, self._topic = table, topic
+
+    async def topic_id(self):
+        return self._table.topic_id
+
+    async def starts(self):
+        return [0 for _ in self._table.partitions]
+
+    async def ends(self):
+        return [len(self._table.logs[self._topic, n]) for n in self._table.partitions]
+
+    async def read(self, partition, offset, stored_bytes=None):
+        await asyncio.sleep(0)
+        found = self._table.logs[self._topic, partition][offset : offset + 7]
+        return [topic_reader.Record(partition, one.offset, one.key, one.value) for one in found]
+
+    async def follow(self):
+        positions = await self.ends()
+        yield []
+        while True:
+            for n, end in enumerate(await self.ends()):
+                while positions[n] < end:
+                    positions[n] += len(records := await self.read(n, positions[n]))
+                    yield records
+            await asyncio.sleep(0.01)
+            yield []
+
+
 def waiting_worker(settings, url="http://127.0.0.1"):
     """What the web server sees of a worker that has not reached Kafka."""
     membership, metrics = Membership(url, 3600), Metrics()
@@ -77,6 +111,7 @@ class Table:
         self.directory, self.partitions = directory, range(partitions)
         self.installation = Installation("test", partitions, TOPICS)
         self.logs, self.committed, self.installation_records = defaultdict(list), {}, [{}]
+        self.topic_id = "first"
         self.clock, self.sends_left, self.starts = 1_797_000_000_000, None, 0
         self.start()
 
@@ -148,7 +183,7 @@ class Table:
 
     def queries_within(self, scope):
         _assign(self.membership, dict.fromkeys(self.partitions, self.membership.url))
-        return Queries(self._router(self.membership, None, Router), 24, scope)
+        return Queries(self._router(self.membership, None, Router), None, 24, scope)
 
     def worker(self, settings, url, owners, peers, router_class=Router):
         """What the web server sees of one running worker among `owners`. It asks the others through `peers`."""
@@ -156,7 +191,8 @@ class Table:
         worker.membership.heartbeat_sent_at = time.monotonic()
         _assign(worker.membership, owners)
         worker.log = ListLog(self.installation_records)
-        worker.start(self._router(worker.membership, peers, router_class), Tokens(worker.log))
+        following = Following(ListReader(self, TOPICS.rows), ListReader(self, TOPICS.status), "test")
+        worker.start(self._router(worker.membership, peers, router_class), following, Tokens(worker.log))
         return worker
 
     def _router(self, membership, peers, router_class):

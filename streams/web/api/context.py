@@ -10,6 +10,7 @@ from aiohttp import web
 from fiscalstream.archive.storage import Archive
 from fiscalstream.errors import TryAgainError
 from fiscalstream.settings import Settings
+from streams.queries.following import Following
 from streams.queries.local_queries import LocalQueries
 from streams.queries.queries import Queries
 from streams.queries.router import Router
@@ -23,6 +24,7 @@ from streams.web.access.tokens import Tokens, hash_of
 
 class _Started(NamedTuple):
     router: Router
+    following: Following
     tokens: Tokens
 
 
@@ -35,8 +37,8 @@ class Worker:
     # The server is up before Kafka has been reached, and so before there are a table and tokens.
     _started: _Started | None = field(default=None, init=False)
 
-    def start(self, router: Router, tokens: Tokens) -> None:
-        self._started = _Started(router, tokens)
+    def start(self, router: Router, following: Following, tokens: Tokens) -> None:
+        self._started = _Started(router, following, tokens)
 
     @property
     def has_started(self) -> bool:
@@ -45,6 +47,11 @@ class Worker:
     @property
     def tokens(self) -> Tokens:
         return self._require_start().tokens
+
+    @property
+    def following(self) -> Following:
+        """For its slots."""
+        return self._require_start().following
 
     @property
     def local(self) -> LocalQueries:
@@ -61,7 +68,8 @@ class Worker:
         return Archive.of(self.settings)
 
     def queries_for(self, caller: Caller) -> Queries:
-        return Queries(self._require_start().router, self.settings.offline_overdue_hours, caller.scope)
+        router, following, _ = self._require_start()
+        return Queries(router, following, self.settings.offline_overdue_hours, caller.scope)
 
     def is_api_token(self, given: str) -> bool:
         token = self.settings.required_api_token()

@@ -26,9 +26,14 @@ async def documents(request: web.Request, wanted: filters.DocumentFilters) -> we
     return json_response((await queries_of(request).documents(wanted)).json())
 
 
-async def document(request: web.Request, _: filters.Filters) -> web.Response:
-    found = await queries_of(request).document(subject := _subject(request))
-    return json_response(found.encode()) if found else _unknown(subject)
+async def document(request: web.Request, wanted: filters.WaitFilters) -> web.Response:
+    queries, subject = queries_of(request), _subject(request)
+    if not wanted.model_fields_set:
+        found = await queries.document(subject)
+        return json_response(found.encode()) if found else _unknown(subject)
+    with request.config_dict[WORKER].following.wait_slots.take():
+        found = await queries.wait(subject, wanted.after, wanted.wait)
+    return json_response(found.encode()) if found else web.Response(status=204, headers={"Cache-Control": "no-store"})
 
 
 async def key(request: web.Request, wanted: filters.AppFilter) -> web.Response:

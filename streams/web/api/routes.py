@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from fiscalstream import filters, models
 from fiscalstream.filters import Filters
 from streams.queries.router import PEER_PATH
-from streams.web.api import handlers, tokens
+from streams.web.api import changes, handlers, tokens
 from streams.web.api.access import ADMIN, READER, WORKERS, Access
 from streams.web.export import as_csv, as_xlsx, files, package
 
@@ -32,6 +32,8 @@ class Route:
     access: Access = READER
     body: type[BaseModel] | None = None  # that the request must have, as JSON
     status: int = 200  # of success
+    without_body: str = ""  # what a 204 means, where that is another answer
+    is_stream: bool = False  # whether it can also answer with server-sent events
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         return await self.handler(request, self.filters.of(request.query.items()))
@@ -46,8 +48,11 @@ class Route:
 ROUTES = (
     Route("GET", "/v1/documents", handlers.documents, filters.DocumentFilters,
           "listDocuments", "Documents that are not merged, newest first", models.Document, is_list=True),
-    Route("GET", "/v1/documents/{subject}", handlers.document, Filters,
-          "getDocument", "A document, as in its last status record", models.Document),
+    Route("GET", "/v1/documents/{subject}", handlers.document, filters.WaitFilters,
+          "getDocument", "A document, as in its last status record", models.Document,
+          without_body="With `wait` or `after`: the time is up, and nothing has come"),
+    Route("GET", "/v1/changes", changes.changes, filters.ChangeFilters,
+          "listChanges", "The records of the status topic, from a cursor", models.ChangePage, is_stream=True),
     Route("GET", "/v1/keys/{access_key}", handlers.key, filters.AppFilter,
           "getKey", "The status of one access key, whichever key its document shows now", models.KeyStatus),
     Route("GET", "/v1/keys", handlers.known_keys, handlers.KeysFilters,

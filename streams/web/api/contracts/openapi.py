@@ -7,6 +7,7 @@ from dataclasses import replace
 from fiscalstream import filters, models
 from fiscalstream.tffiscal.catalogue import KINDS
 from streams.web.api import tokens
+from streams.web.api.changes import EVENT_STREAM
 from streams.web.api.contracts.schemas import VERSION, Json, Untitled, components, reference
 from streams.web.api.routes import ROUTES, Route
 
@@ -40,7 +41,17 @@ _PROBLEMS = {
     "403": ("Forbidden", "The token's role is too low, or it asks for a token that sees more than itself.", None),
     "404": ("NotFound", "Nothing that the token sees has this name, or the archive has no such file.", None),
     "409": ("Conflict", "The name is in use.", None),
-    "503": ("Unavailable", "A worker that owns part of the answer is recovering or out of reach.", "Retry-After"),
+    "503": (
+        "Unavailable",
+        "A worker is recovering, out of reach, or at its limit of waits or streams.",
+        "Retry-After",
+    ),
+}
+_LAST_EVENT_ID = {
+    "name": "Last-Event-ID",
+    "in": "header",
+    "description": "With `Accept: text/event-stream`: the `id` of the last event received. It replaces `cursor`.",
+    "schema": {"type": "string"},
 }
 _ABOUT = """\
 Any worker answers for all, and never with anything older than the status topic has published.
@@ -72,6 +83,7 @@ def _operation(operation: Route) -> Json:
         for name in re.findall(r"{(\w+)}", operation.path)
     ]
     in_query = operation.filters.model_json_schema(schema_generator=Untitled)["properties"]
+    in_header = [_LAST_EVENT_ID] if operation.is_stream else []
     applies = {"403": operation.access.role != "reader", "404": bool(in_path), "409": operation.status == 201}
     problems = {
         status: {"$ref": f"#/components/responses/{name}"}
@@ -79,12 +91,14 @@ def _operation(operation: Route) -> Json:
         if applies.get(status, True)
     }
     success = {"description": operation.summary} | ({"content": _content(operation)} if operation.answer else {})
+    if operation.without_body:
+        problems = {"204": {"description": operation.without_body}} | problems
     body = operation.body and {"required": True, "content": {"application/json": {"schema": reference(operation.body)}}}
     return {
         "operationId": operation.name,
         "summary": operation.summary,
         "security": [{"apiToken": [operation.access.role]}],
-        "parameters": in_path + [_filter(name, schema) for name, schema in in_query.items()],
+        "parameters": in_path + [_filter(name, schema) for name, schema in in_query.items()] + in_header,
         **({"requestBody": body} if body else {}),
         "responses": {str(operation.status): success} | problems,
     }
@@ -100,7 +114,8 @@ def _content(operation: Route) -> Json:
     if isinstance(operation.answer, str):
         return {operation.answer.partition(";")[0]: {}}
     page = {"$ref": f"#/components/schemas/{_page_name(operation.answer)}"}
-    return {"application/json": {"schema": page if operation.is_list else reference(operation.answer)}}
+    content: Json = {"application/json": {"schema": page if operation.is_list else reference(operation.answer)}}
+    return content | ({EVENT_STREAM: {}} if operation.is_stream else {})
 
 
 def _page_name(item: type[models.Record]) -> str:
