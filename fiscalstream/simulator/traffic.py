@@ -7,13 +7,16 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import chain, count, repeat
 from random import Random
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fiscalstream import subjects
 from fiscalstream.simulator.fake_document import FakeDocument
 from fiscalstream.simulator.scenarios import SCENARIOS, SUBSTITUTE, SUBSTITUTED, Case, Outcome
 from fiscalstream.simulator.webhook import Webhook
 from fiscalstream.tffiscal.catalogue import EVENT_TYPES
+
+if TYPE_CHECKING:
+    from fiscalstream.simulator.company import Company
 
 # Invented. The second is an alphanumeric CNPJ.
 _COMPANIES = (("7001", "11222333000181"), ("7002", "12ABC34501DE35"))
@@ -37,9 +40,10 @@ def day(
     start: datetime = _START,
     first: int = 1,
     files: str | None = None,
+    company: "Company | None" = None,
 ) -> Day:
     """The same arguments give the same day. From 32 documents on, it holds all 31 event types."""
-    played = list(cases(documents, seed=seed, app=app, start=start, first=first, files=files))
+    played = list(cases(documents, seed=seed, app=app, start=start, first=first, files=files, company=company))
     webhooks = list(shuffled(played, seed=seed))
     notices = {subjects.join(app, w.event_id) for w in webhooks if EVENT_TYPES[w.event_type].becomes == "notice"}
     return Day(played, webhooks, {case.subject: case.outcome for case in played if case.outcome}, notices)
@@ -53,23 +57,26 @@ def cases(
     start: datetime = _START,
     first: int = 1,
     files: str | None = None,
+    company: "Company | None" = None,
 ) -> Iterator[Case]:
     """One case of every scenario and then a shop's usual mix, issued over ten hours from `start`.
 
     Ids and numbers count from `first`. Two calls share none if their `first` differ by twice `documents`.
-    Links lead to the FileServer whose URL is `files`, or else nowhere.
+    Links lead to the FileServer whose URL is `files`, or else nowhere. The issuer is `company`, or else one of
+    two invented ones.
     """
     chance, ids = Random(seed), count(1950000000000000 + 10 * first)
     numbers: defaultdict[object, Iterator[int]] = defaultdict(lambda: count(first))
     weights = [scenario.weight for scenario in SCENARIOS]
     scenarios = chain(SCENARIOS, chain.from_iterable(chance.choices(SCENARIOS, weights, k=64) for _ in repeat(None)))
+    issuers = ((company.id, company.tax_id),) * 2 if company else _COMPANIES
     substitute: FakeDocument | None = None
     for n in range(documents):
         scenario = SUBSTITUTE if substitute else next(scenarios)
-        company = _SUPPLIER if scenario.is_key_only else _COMPANIES[chance.random() < 0.2]
+        issuer = _SUPPLIER if scenario.is_key_only else issuers[chance.random() < 0.2]
         issued = (start.astimezone(UTC) + _SPAN * n / documents).replace(microsecond=0)
         document = substitute or FakeDocument(
-            scenario.kind, *company, first + n, issued, numbers[company, scenario.kind], ids, chance, files=files
+            scenario.kind, *issuer, first + n, issued, numbers[issuer, scenario.kind], ids, chance, files=files
         )
         substitute = replace(document, serial=document.serial + 1) if scenario is SUBSTITUTED else None
         document.substitute = substitute.key if substitute else None
