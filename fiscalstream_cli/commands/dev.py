@@ -1,5 +1,6 @@
 """Everything on one machine."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,11 +37,11 @@ def dev(
 
     if once and not demo:
         raise BadRequestError("--once exits when the demo is over: add --demo")
-    usual = Ports.free() if once else Ports()
-    ports = Ports(
-        kafka_port or usual.kafka,
-        ingress_port or usual.ingress,
-        worker_port or usual.worker,
-        archiver_port or usual.archiver,
-    )
-    run(data_dir, ports, with_demo=demo, once=once)
+    with Ports.reserved() if once else nullcontext(Ports()) as usual:
+        ports = Ports(
+            kafka_port or usual.kafka,
+            ingress_port or usual.ingress,
+            worker_port or usual.worker,
+            archiver_port or usual.archiver,
+        )
+        run(data_dir, ports, with_demo=demo, once=once)

@@ -2,9 +2,10 @@
 
 import asyncio
 import signal
+import subprocess
 import sys
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from subprocess import DEVNULL, PIPE
 from typing import Any
 
@@ -14,7 +15,7 @@ from fiscalstream.errors import NeedsOperatorError
 Watch = asyncio.Task[None]
 _STOP_SECONDS = 25
 # A shell that kills the child once this process is gone, even by kill -9: its input is our pipe, which then closes.
-_GUARD = 'trap "" INT TERM HUP; read -r nothing; kill -9 "$0"'
+_GUARD = "/bin/sh", "-c", 'trap "" INT TERM HUP; read -r nothing; kill -9 "$0"'
 
 
 @asynccontextmanager
@@ -27,7 +28,8 @@ async def child(name: str, command: Sequence[str], log: str, **options: Any) -> 
     guard = None
     try:
         guard = await asyncio.create_subprocess_exec(
-            *("/bin/sh", "-c", _GUARD, str(process.pid)),
+            *_GUARD,
+            str(process.pid),
             stdin=PIPE,
             stderr=DEVNULL,
             start_new_session=options.get("start_new_session", False),
@@ -42,6 +44,23 @@ async def child(name: str, command: Sequence[str], log: str, **options: Any) -> 
             with suppress(ProcessLookupError):
                 one.kill()
             await one.wait()
+
+
+@contextmanager
+def blocking_child(command: Sequence[str], **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
+    """Like `child`, for a caller with no event loop. Ctrl-C does not reach the process, and nothing watches it."""
+    process = subprocess.Popen(command, stdin=DEVNULL, start_new_session=True, **options)
+    guard = None
+    try:
+        guard = subprocess.Popen([*_GUARD, str(process.pid)], stdin=PIPE, stderr=DEVNULL, start_new_session=True)
+        yield process
+    finally:
+        with suppress(subprocess.TimeoutExpired):
+            process.terminate()
+            process.wait(_STOP_SECONDS)
+        for one in filter(None, (process, guard)):
+            with one:  # closes its pipe, and waits
+                one.kill()
 
 
 async def _fail_on_exit(process: asyncio.subprocess.Process, name: str, log: str) -> None:

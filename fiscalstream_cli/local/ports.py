@@ -2,14 +2,14 @@
 
 import random
 import socket
-from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from fiscalstream.errors import NeedsOperatorError
 
 HOST = "127.0.0.1"
-_UNASSIGNED = range(24000, 32000, 6)  # below those that the system hands to outgoing connections
+_UNASSIGNED = range(24000, 32000, 7)  # below those that the system hands to outgoing connections
 
 
 class Ports(NamedTuple):
@@ -23,11 +23,22 @@ class Ports(NamedTuple):
         return self.archiver + 1
 
     @classmethod
-    def free(cls) -> "Ports":
-        for first in random.sample(_UNASSIGNED, 100):
-            with suppress(NeedsOperatorError):
-                return cls(first, first + 2, first + 3, first + 4).checked()
-        return cls()  # the caller checks these, and reports why they are not free
+    @contextmanager
+    def reserved(cls) -> Iterator["Ports"]:
+        """Free ports, which no other process is given until the block ends.
+
+        The services bind theirs only seconds later. So the port after them is held meanwhile, as a lock.
+        """
+        for first in random.SystemRandom().sample(_UNASSIGNED, 100):
+            with ExitStack() as held:
+                try:
+                    held.enter_context(socket.create_server((HOST, first + 6)))
+                    ports = cls(first, first + 2, first + 3, first + 4).checked()
+                except (OSError, NeedsOperatorError):
+                    continue
+                yield ports
+                return
+        raise NeedsOperatorError(f"found no free ports on {HOST}: allow listening on {_UNASSIGNED[0]} and above")
 
     def checked(self) -> "Ports":
         options = ("--kafka-port", "--kafka-port", "--ingress-port", "--worker-port", *["--archiver-port"] * 2)

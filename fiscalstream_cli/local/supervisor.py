@@ -26,6 +26,7 @@ from fiscalstream_cli.local.configuration import TOKEN_FILE, Configuration, conf
 from fiscalstream_cli.local.ports import HOST, Ports
 
 _Result = TypeVar("_Result")
+READY = "Ready. Ctrl-C stops everything."
 _START_SECONDS = 300
 _UNFINISHED = "the demo was stopped before its end: run it again"
 
@@ -117,7 +118,7 @@ class _Supervisor:
             f"  {_program()} send invoice.authorized",
             f'  curl -H "Authorization: Bearer $({token})" {settings.api_url}/v1/{path}',
             "",
-            "Ready. Ctrl-C stops everything.",
+            READY,
         )
 
 
