@@ -41,6 +41,7 @@ x-worker: &worker
     FISCALSTREAM_STANDBY_REPLICAS: ${FISCALSTREAM_STANDBY_REPLICAS:-}
     FISCALSTREAM_SESSION_TIMEOUT: ${FISCALSTREAM_SESSION_TIMEOUT:-}
     FISCALSTREAM_STALL_TIMEOUT: ${FISCALSTREAM_STALL_TIMEOUT:-}
+    FISCALSTREAM_MASK_EMAIL_ADDRESSES: ${FISCALSTREAM_MASK_EMAIL_ADDRESSES:-} # for commands that are run there
     FISCALSTREAM_OFFLINE_OVERDUE_HOURS: ${FISCALSTREAM_OFFLINE_OVERDUE_HOURS:-}
     FISCALSTREAM_LOG_LEVEL: ${FISCALSTREAM_LOG_LEVEL:-}
   depends_on:
@@ -58,6 +59,7 @@ x-ingress: &ingress
   env_file: .env # the apps' secrets, whatever the apps are called
   environment:
     <<: *kafka-client
+    FISCALSTREAM_MASK_EMAIL_ADDRESSES: ${FISCALSTREAM_MASK_EMAIL_ADDRESSES:-}
     FISCALSTREAM_API_TOKEN: "" # what faces the internet has no need of it
   healthcheck:
     <<: *checks

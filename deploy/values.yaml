@@ -8,6 +8,7 @@ imagePullSecrets: []
 # Secrets are refused here, and go in each role's Secret.
 settings:
   REPLICATION_FACTOR: 3
+  # MASK_EMAIL_ADDRESSES: true # see docs/personal-data.md
 
 # Where the XML and PDF files are kept, for the archivers and the workers.
 archive:

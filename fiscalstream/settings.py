@@ -140,6 +140,8 @@ class Settings(BaseSettings):
     """The most that an ingress holds on disk while Kafka is away."""
     quarantine_mib: float = Field(256, gt=0)
     """The most that an ingress holds in quarantine, apart from the spool."""
+    mask_email_addresses: bool = False
+    """`true` stores the addresses in `email.*` events as `***@domain`. For the ingress, `spool drain` and `restore`."""
     offline_overdue_hours: float = Field(24, gt=0, le=24 * 366)
     """Hours after its issue at which an offline NFC-e needs attention."""
     archive_url: str | None = None

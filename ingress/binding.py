@@ -11,6 +11,7 @@ from fiscalstream.kafka.publisher import Publisher, existing_installation
 from fiscalstream.logs import RateLimitedLog
 from fiscalstream.settings import PREFIX, Settings
 from ingress.disk_queue import SPOOL
+from ingress.masking_publisher import MaskingPublisher
 
 FILE = "installation.json"
 
@@ -58,7 +59,7 @@ class Binding:
                 raise self._refusal(f"{kafka} has no installation under {prefix}{advice}")
             if expected not in (None, found.id):
                 raise self._refusal(f"{self._directory} belongs to {remembered}, and {kafka} has {found.id} there")
-        publisher = await Publisher.connect(settings)
+        publisher = await (MaskingPublisher if settings.mask_email_addresses else Publisher).connect(settings)
         if has_moved or not expected:
             self._unsaved = Remembered(topic_prefix=prefix, installation=publisher.installation.id)
         return publisher

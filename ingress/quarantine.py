@@ -70,8 +70,8 @@ class Quarantine(DiskQueue):
             for note, *values in self._db.execute(query, (entry.id,)).fetchall():
                 attempts.append((entry.delivery._replace(**dict(zip(_REPEAT_FIELDS, values, strict=True))), note))
             for delivery, note in sorted(attempts, key=lambda attempt: NOTES.index(attempt[1])):
-                if credentials.signed(delivery):
-                    return Attempt(delivery, note, True)
+                if verified := credentials.verified(delivery):
+                    return Attempt(verified, note, True)
         return Attempt(entry.delivery, entry.note, False)
 
     def repeats(self, entry_id: int) -> int:

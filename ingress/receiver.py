@@ -11,6 +11,7 @@ from fiscalstream import limits
 from fiscalstream.delivery import Delivery
 from fiscalstream.logs import RateLimitedLog
 from fiscalstream.tffiscal import signature
+from fiscalstream.tffiscal.masking import masked
 from fiscalstream.times import from_millis
 from ingress import server
 from ingress.async_queue import AsyncDiskQueue
@@ -38,8 +39,11 @@ class Receiver:
         sink: Sink,
         spool: Spool,
         quarantine: AsyncDiskQueue[Quarantine, Attempt, Outcome],
+        *,
+        masks_addresses: bool = False,
     ) -> None:
         self._apps, self._sink, self._spool, self._quarantine = apps, sink, spool, quarantine
+        self._masks_addresses = masks_addresses
         self._metrics = Metrics(apps, sink, spool, quarantine)
         self._log = RateLimitedLog()
         # Two budgets, so that slow unauthenticated uploads cannot use up that of verified deliveries.
@@ -97,6 +101,8 @@ class Receiver:
             return "verify"
         if self._bytes_storing > server.BODY_BYTES_IN_FLIGHT:
             return "overloaded"
+        if self._masks_addresses:
+            delivery = credentials.masked_for_quarantine(delivery) if failure else masked(delivery)
         self._bytes_storing += len(body)
         try:
             outcome = await (

@@ -73,7 +73,8 @@ async def serve(
         tasks = await stack.enter_async_context(
             hosting.running(sink.run(), _watch(directory, spool, quarantine), _release(settings, directory, apps))
         )
-        await stack.enter_async_context(serving(Receiver(apps, sink, spool, quarantine), listener))
+        receiver = Receiver(apps, sink, spool, quarantine, masks_addresses=settings.mask_email_addresses)
+        await stack.enter_async_context(serving(receiver, listener))
         log.info("Ingress listening", url=f"http://{host}:{port}/webhooks/<app>", apps=sorted(apps))
         hosting.collect_garbage_rarely(20_000)
         await hosting.until(stopping, tasks)

@@ -9,6 +9,7 @@ from pydantic import SecretStr
 from fiscalstream.delivery import Delivery
 from fiscalstream.settings import AppSettings
 from fiscalstream.tffiscal import signature
+from fiscalstream.tffiscal.masking import masked
 
 
 class AuthFailure(Enum):
@@ -28,6 +29,31 @@ class Credentials:
 
     def signed(self, delivery: Delivery) -> bool:
         return signature.is_signed(self._secrets, delivery.timestamp, delivery.body, delivery.signature)
+
+    def masked_for_quarantine(self, delivery: Delivery) -> Delivery:
+        """Masked, and such that `verified` will say of it what it would have said of the original.
+
+        For a delivery that has a valid signature or the token. The secret that verifies it signs the masked body.
+        """
+        if (kept := masked(delivery)) == delivery:
+            return delivery
+        for secret in self._secrets:
+            if signature.is_signed([secret], delivery.timestamp, delivery.body, delivery.signature):
+                return kept._replace(signature=signature.sign(secret, kept.timestamp, kept.body))
+        from ingress import sealing  # only when needed, since its cipher takes 7 MiB
+
+        return kept._replace(signature=sealing.seal(self._tokens[0], delivery))
+
+    def verified(self, quarantined: Delivery) -> Delivery | None:
+        """What to release, or None if no secret verifies it.
+
+        A seal's own body is masked again, since whoever holds the token could put a true seal beside another body.
+        """
+        from ingress import sealing
+
+        if original := sealing.unsealed(self._tokens, quarantined):
+            return masked(original) if self.signed(original) else None
+        return quarantined if self.signed(quarantined) else None
 
     def auth_failure(self, delivery: Delivery, headers: Mapping[str, str], now: float) -> AuthFailure | None:
         if self._tokens and not self.token_matches(headers):

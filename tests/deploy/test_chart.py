@@ -158,6 +158,15 @@ def test_the_least_values_need_no_operator_and_a_drain_can_be_asked_for(tmp_path
     assert "http://[$(POD_IP)]:6066" in done.stdout
 
 
+def test_the_mask_reaches_the_ingresses_and_the_jobs_that_drain_their_spools(tmp_path):
+    given = "--set=settings.MASK_EMAIL_ADDRESSES=true,ingress.drain={2}"
+    rendered = filter(None, yaml.safe_load_all(helm(tmp_path, "template", "fs", CHART, given, values=LEAST).stdout))
+    pods = {one["metadata"]["name"]: one["spec"]["template"] for one in rendered if "template" in one["spec"]}
+    for name in ("fs-ingress", "fs-drain-2"):
+        variables = pods[name]["spec"]["containers"][0]["env"]
+        assert {"name": "FISCALSTREAM_MASK_EMAIL_ADDRESSES", "value": "true"} in variables
+
+
 async def test_its_pods_carry_a_day_from_a_removed_ingress_to_any_worker_and_a_backup(templates, tmp_path):
     require("flock")
     names = ("apps", "api", "backups", "files", "data-fs-ingress-1", "data-0", "data-1", "data-2")

@@ -93,6 +93,12 @@ def test_each_secret_reaches_only_those_who_need_it(services):
     assert (holders(SECRET), holders(HOOK_TOKEN), holders(API_TOKEN)) == (INGRESSES, INGRESSES, WORKERS)
 
 
+def test_the_mask_reaches_the_ingresses_and_the_containers_that_commands_run_in(config):
+    services = yaml.safe_load(config(FILLED_IN.replace("#FISCALSTREAM_MASK", "FISCALSTREAM_MASK")).stdout)["services"]
+    given = [services[name]["environment"]["FISCALSTREAM_MASK_EMAIL_ADDRESSES"] for name in INGRESSES + WORKERS]
+    assert given == ["true"] * 4
+
+
 def test_every_service_restarts_and_keeps_its_document_in_a_volume(services):
     for name, service in services.items():
         data = service["environment"]["KAFKA_LOG_DIRS"] if name == "kafka" else service["command"][-1]
