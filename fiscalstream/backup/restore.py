@@ -11,7 +11,7 @@ record at another offset.
 """
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import aclosing, suppress
 from typing import Any, NamedTuple
 
@@ -22,7 +22,8 @@ from aiokafka.admin import RecordsToDelete
 from fiscalstream.backup import groups
 from fiscalstream.backup.concurrency import in_parallel
 from fiscalstream.backup.manifest import Commit, Manifest, Partition
-from fiscalstream.backup.rebatch import Rebatcher
+from fiscalstream.backup.mask import Mask, rewrites_of
+from fiscalstream.backup.rebatch import Rebatcher, Rewrite
 from fiscalstream.backup.repository import Backup, OnProgress, Repository
 from fiscalstream.errors import NeedsOperatorError, TryAgainError
 from fiscalstream.kafka import acls, batches, timestamp_type
@@ -54,9 +55,18 @@ class Restored(NamedTuple):
 
 
 async def restore(
-    settings: Settings, repository: Repository, on_progress: OnProgress, *, name: str | None = None, above: int = 0
+    settings: Settings,
+    repository: Repository,
+    on_progress: OnProgress,
+    *,
+    name: str | None = None,
+    above: int = 0,
+    new_mask: Callable[[int], Mask] | None = None,
 ) -> Restored:
-    """By default the newest backup, or the one that an interrupted restore began with."""
+    """By default the newest backup, or the one that an interrupted restore began with.
+
+    With `new_mask`, which is given the partition count, e-mail addresses are masked.
+    """
     topics = Topics.under(settings.topic_prefix)
     async with administering(settings) as admin, reading(settings, fetch_max_wait_ms=10) as reader:
         begun = await _begun_restore(settings, admin, reader)
@@ -66,17 +76,25 @@ async def restore(
                 f"{settings.topic_prefix} holds part of the backup {begun['backup']}: restore that one, "
                 f"or {_OR_START_ANEW}"
             )
+        if begun and begun.get("masked", False) != bool(new_mask):
+            began, turn = ("without", "off") if new_mask else ("with", "on")
+            raise NeedsOperatorError(
+                f"the restore to {settings.topic_prefix} began {began} masking e-mail addresses: "
+                f"turn {PREFIX}MASK_EMAIL_ADDRESSES {turn} to finish it, or {_OR_START_ANEW}"
+            )
         backup = await repository.open(begun["backup"] if begun else name)
         manifest = backup.manifest
         offsets = groups.processed_offsets(manifest.workers, manifest.partition_count)
         next_step(manifest.steps, "", offsets, above)  # a wrong clock is refused before anything is written
         await repository.verify(backup, on_progress)
+        mask = new_mask(manifest.partition_count) if new_mask else None
+        rewrites = await rewrites_of(mask, repository, backup, on_progress) if mask else {}
 
         existing = await _ready_topics(settings, admin, manifest.partition_count)
         client = RawClient(reader)
-        begun = begun or _first_record(backup, await client.new_producer_id())
+        begun = begun or _first_record(backup, await client.new_producer_id(), is_masked=bool(mask))
         await _claim(settings, admin, reader, begun)
-        writer = _Writer(settings, client, begun["producer_id"])
+        writer = _Writer(settings, client, begun["producer_id"], rewrites)
         if existing[topics.deliveries].config.get(timestamp_type.SETTING) == "LogAppendTime":
             await timestamp_type.set_timestamp_type(admin, topics.deliveries, "CreateTime")
         await writer.fill(admin, reader, repository, backup, on_progress)
@@ -126,7 +144,7 @@ async def _ready_topics(settings: Settings, admin: Any, partitions: int) -> dict
     return existing
 
 
-def _first_record(backup: Backup, producer_id: int) -> dict[str, Any]:
+def _first_record(backup: Backup, producer_id: int, *, is_masked: bool) -> dict[str, Any]:
     return {
         "format": RESTORED_FORMAT,
         "partitions": backup.manifest.partition_count,
@@ -134,6 +152,7 @@ def _first_record(backup: Backup, producer_id: int) -> dict[str, Any]:
         "restore": uuid.uuid4().hex,
         "backup": backup.name,
         "producer_id": producer_id,
+        "masked": is_masked,
     }
 
 
@@ -152,10 +171,10 @@ def _another_restore(settings: Settings) -> TryAgainError:
 
 
 class _Writer:
-    def __init__(self, settings: Settings, client: RawClient, producer_id: int) -> None:
+    def __init__(self, settings: Settings, client: RawClient, producer_id: int, rewrites: dict[str, Rewrite]) -> None:
         self._settings, self._client, self._producer_id = settings, client, producer_id
         self._topics = Topics.under(settings.topic_prefix)
-        self._compression = batches.compression_by_topic(settings)
+        self._compression, self._rewrites = batches.compression_by_topic(settings), rewrites
 
     async def fill(
         self, admin: Any, reader: Any, repository: Repository, backup: Backup, on_progress: OnProgress
@@ -178,7 +197,7 @@ class _Writer:
                 fetched = await self._client.fetch(place, positions[place] - 1, most=1)
                 if not batches.is_as_produced(next(batches.split(fetched.batches)), self._producer_id):
                     raise self._foreign_write(place)
-            rebatcher = Rebatcher(positions[place], self._compression[place.topic])
+            rebatcher = Rebatcher(positions[place], self._compression[place.topic], self._rewrites.get(partition.topic))
             for segment in partition.segments:
                 if segment.end > positions[place]:
                     await write(place, rebatcher.add(await repository.segment(segment)))

@@ -43,7 +43,10 @@ def restore(
     above: Above = 0,
     as_json: Json = False,
 ) -> None:
-    """Fill an empty Kafka or topic prefix from a backup. Run it again if it was interrupted."""
+    """Fill an empty Kafka or topic prefix from a backup. Run it again if it was interrupted.
+
+    With FISCALSTREAM_MASK_EMAIL_ADDRESSES=true, it masks the addresses in e-mail events.
+    """
     from fiscalstream_cli.operating import backups
 
     backups.put_back(configured(), url, name, above, as_json=as_json)

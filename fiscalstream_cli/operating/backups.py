@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import uvloop
 from rich.progress import TaskID
 
+from fiscalstream.backup.mask import Mask
 from fiscalstream.backup.repository import Backup, DamagedBackupError, OnProgress, Repository
 from fiscalstream.backup.restore import restore
 from fiscalstream.backup.step import step_versions
@@ -53,16 +54,28 @@ def show(url: str, *, as_json: bool) -> None:
 
 
 def put_back(settings: Settings, url: str, name: str | None, above: int, *, as_json: bool) -> None:
+    masks = settings.mask_email_addresses
     with _progress() as on_progress:
-        backup, step, left_out = uvloop.run(restore(settings, Repository(url), on_progress, name=name, above=above))
+        backup, step, left_out = uvloop.run(
+            restore(
+                settings,
+                Repository(url),
+                on_progress,
+                name=name,
+                above=above,
+                new_mask=_address_mask if masks else None,
+            )
+        )
     records, taken_at = backup.manifest.records, from_millis(backup.manifest.taken_at)
     for group in left_out:
         remark(f"The group {group} is running or closed to this user, so its offsets were not restored.")
     if as_json:
-        about = {"name": backup.name, "records": records, "taken_at": taken_at}
+        about = {"name": backup.name, "records": records, "taken_at": taken_at, "masked": masks}
         print_json(about | {"versions_above": step.floor, "groups_left_out": left_out})
     else:
         print(f"Restored the backup {backup.name} to {settings.topic_prefix}: {records:,} records.")
+        if masks:
+            print("E-mail addresses are masked. The backup, the old topics and workers' old stores still hold them.")
         print(f"New versions start above {step.floor}.")
         print(f"Start the services, and have TF Fiscal resend what came since {taken_at}, or import it.")
 
@@ -74,6 +87,12 @@ def step(settings: Settings, above: int, *, as_json: bool) -> None:
     else:
         print(f"New versions start above {floor}.")
         print("Start the workers, and have TF Fiscal resend what came since the snapshot, or import it.")
+
+
+def _address_mask(partitions: int) -> Mask:
+    from streams.store.masking import AddressMask  # here, so that no other run waits for the worker's imports
+
+    return AddressMask(partitions)
 
 
 async def _verified(repository: Repository, name: str | None, on_progress: OnProgress) -> Backup:
