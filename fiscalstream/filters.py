@@ -19,7 +19,7 @@ from pydantic_core.core_schema import (
     nullable_schema,
 )
 
-from fiscalstream import limits, tax_ids
+from fiscalstream import limits, subjects, tax_ids
 from fiscalstream.errors import BadRequestError
 from fiscalstream.models import ATTENTION_REASONS, CLEARANCES, FLAGS, LISTED_STATUSES
 from fiscalstream.tffiscal.access_key import from_pasted
@@ -87,6 +87,8 @@ Time = Annotated[
     datetime | str, GetPydanticSchema(lambda _, schema_of: schema_of(Annotated[Text, AfterValidator(_time)]))
 ]
 Day = Annotated[date | str, GetPydanticSchema(lambda _, schema_of: schema_of(Annotated[Text, AfterValidator(_day)]))]
+Month = Annotated[str, Field(pattern=MONTH)]
+Subject = Annotated[str, Field(min_length=1, max_length=limits.SUBJECT_CHARS), AfterValidator(subjects.canonical)]
 Seconds = Annotated[float, Field(ge=0, le=limits.WAIT_SECONDS, allow_inf_nan=False)]
 
 
@@ -140,6 +142,8 @@ class DocumentCriteria(IssuerFilters):
     """TF Fiscal's empresaId."""
     id: Annotated[Text | None, Indexed("o")] = None
     """The id that the company gave when it issued the document."""
+    id_any_case: Text | None = None
+    """The same, in any letter case."""
     access_key: Annotated[AccessKey | None, Indexed("q")] = None
     """As pasted: in groups of four, or after a prefix such as NFe. Matches other_keys too."""
     dps_id: Annotated[Text | None, Indexed("r")] = None
@@ -148,7 +152,7 @@ class DocumentCriteria(IssuerFilters):
     """Several may be separated by commas."""
     clearance: Annotated[str | None, OneOf(CLEARANCES), Indexed("l")] = None
     flag: Annotated[str | None, OneOf(FLAGS), Indexed("s")] = None
-    month: Annotated[Annotated[str, Field(pattern=MONTH)] | None, Indexed("m")] = None
+    month: Annotated[Month | None, Indexed("m")] = None
     """YYYY-MM, the issuer's own month."""
     series: Annotated[Text | None, Indexed("n")] = None
     """With or without leading zeros. Matches other_keys too."""
@@ -177,10 +181,24 @@ class NoticeCriteria(AppFilter):
 class DeadLetterCriteria(AppFilter):
     id: Text | None = None
     """The SHA-256 of its body."""
+    subject: Subject | None = None
+    """A document that its body names."""
 
 
 class AttentionCriteria(IssuerFilters):
     why: Annotated[str | None, OneOf(ATTENTION_REASONS)] = None
+    month: Month | None = None
+    """YYYY-MM: the document's month, or else that in which the matter arose."""
+    subject: Subject | None = None
+    order: Annotated[str | None, OneOf(("oldest", "urgent"))] = None
+    """By default the oldest comes first. With urgent, the list runs by reason and then by `due`."""
+
+
+class ActionCriteria(IssuerFilters):
+    subject: Subject | None = None
+    """Of a dismissed entry or an expected document."""
+    with_undone: bool | None = None
+    """Whether to list those that were undone too."""
 
 
 class DocumentFilters(DocumentCriteria, Paging):
@@ -199,8 +217,25 @@ class AttentionFilters(AttentionCriteria, Paging):
     pass
 
 
+class ActionFilters(ActionCriteria, Paging):
+    pass
+
+
 class BookFilters(IssuerFilters, Paging):
     pass
+
+
+class BookKeyFilters(BookFilters):
+    company_id: Text | None = None
+    """Of a book that has no issuer."""
+    kind: Annotated[str | None, OneOf(tuple(KINDS))] = None
+    state: Text | None = None
+    """Such as SP, or - for a book that has none."""
+    series: Text | None = None
+    """Or - for a book that has none."""
+    status: Annotated[str | Sequence[str] | None, AnyOf(LISTED_STATUSES)] = None
+    """Several may be separated by commas."""
+    without_xml: bool = False
 
 
 class WaitFilters(Filters):

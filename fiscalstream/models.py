@@ -34,14 +34,18 @@ FLAGS = (
     "unreadable_event",
     "verification_rejected",
 )
-ATTENTION_REASONS = (
+ATTENTION_REASONS = (  # the most urgent first
     "offline_rejected",
     "offline_overdue",
+    "voided_number_used",
     "flagged",
+    "no_answer",
+    "offline_pending",
     "open_rejection",
     "cancel_pending",
     "xml_missing",
     "cancel_refused",
+    "email_failed",
 )
 Role = Literal["reader", "operator", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -277,6 +281,8 @@ class HistoryEntry(Record):
     """The version that the event caused, or null if it changed nothing."""
     occurred_at: Time | None
     """The time by which the event is ordered among the document's others."""
+    status: Status | None = None
+    """The document's status in that version."""
 
 
 class DeadLetter(Record):
@@ -297,12 +303,69 @@ class DeadLetter(Record):
     body_bytes: int
     body_start: str = Field(repr=False)
     """The first 2,048 bytes of its body."""
+    subjects: list[str] = []
+    """The documents that its body names, which it holds."""
+
+
+class FailedEmail(Record):
+    event_id: str
+    recipients: list[str] = Field(repr=False)
+    reason: str | None = Field(repr=False)
 
 
 class AttentionItem(Record):
+    subject: str = ""
+    """What a dismissal names: the document's subject, or for a failed e-mail its notice's."""
     why: Annotated[str, Field(description=f"One of {', '.join(ATTENTION_REASONS)}.")]
     since: Time
+    """When the matter arose, by TF Fiscal's dates."""
+    due: Time | None = None
+    """By when to act, where the law or our advice gives a time."""
     document: Document
+    """Null for no_answer. For an e-mail about a document that never came, a blank one whose version is 0."""
+    email: FailedEmail | None = None
+    """Only for email_failed."""
+
+
+class Action(Record):
+    """Something that a person or a program has settled."""
+
+    id: str
+    app: str
+    by: str
+    """The name of the token."""
+    at: Time
+    note: str | None
+    undone_by: str | None = None
+    undone_at: Time | None = None
+
+
+class Dismissal(Action):
+    subject: str | None
+    """Of the attention entry. Null for a dead letter."""
+    why: str | None
+    """The entry's reason at the time, or the dead letter's."""
+    dead_letter: str | None
+
+
+class Void(Action):
+    """A range of numbers that SEFAZ has voided."""
+
+    issuer_tax_id: str
+    kind: KindName
+    state: str
+    series: str
+    first: int
+    last: int
+    protocol: str
+
+
+class Expectation(Action):
+    """A document that was submitted to TF Fiscal, and so must get a result."""
+
+    subject: str
+    """The document's, which ends in its company and its own id."""
+    submitted_at: Time
 
 
 class Book(Record):

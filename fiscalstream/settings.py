@@ -143,7 +143,9 @@ class Settings(BaseSettings):
     mask_email_addresses: bool = False
     """`true` stores the addresses in `email.*` events as `***@domain`. For the ingress, `spool drain` and `restore`."""
     offline_overdue_hours: float = Field(24, gt=0, le=24 * 366)
-    """Hours after its issue at which an offline NFC-e needs attention."""
+    """Hours after its issue at which an offline NFC-e is overdue."""
+    no_answer_minutes: float = Field(30, gt=0, le=60 * 24 * 366)
+    """Minutes after its submission at which an expected document with no result needs attention."""
     archive_url: str | None = None
     """Where the XML and PDF files are kept: `file:///an/absolute/path` or `s3://bucket/path`."""
     archive_hosts: str = "api.v2.tffiscal.com"
