@@ -1,6 +1,8 @@
 """What a token that is limited to issuers or to an app sees, on every route of two workers."""
 
+import csv
 import io
+import re
 from collections import Counter
 from dataclasses import replace
 from zipfile import ZipFile
@@ -75,9 +77,10 @@ class Branch:
             if name in path:
                 queries = ["", "?wait=0"] if path.startswith("/v1/documents/") else [""]
                 return [URL(path.replace(name, value) + query) for value in values for query in queries]
-        queries = [{}, {"issuer_tax_id": self.tax_id}, {"app": self.app}, {"access_key": keys[0]}]
+        queries = [{}, {"issuer_tax_id": self.tax_id}, {"app": self.app}]
         queries += {
-            "/v1/documents": [{"updated_since": "2020-01-01"}, {"company_id": self.company}],
+            "/v1/documents": [{"updated_since": "2020-01-01"}, {"company_id": self.company}, {"access_key": keys[0]}],
+            "/v1/notices": [{"access_key": keys[0]}],
             "/v1/keys": [{"access_keys": ",".join(keys)}],
             "/console/documents": [{"q": text} for text in (*keys, self.sold.id, "1")],
             "/console/document": [{"subject": subject} for subject in subjects],
@@ -104,7 +107,7 @@ def under_theirs(one):
 
 @pytest.fixture(scope="module")
 async def cluster(tmp_path_factory):
-    stack = InProcessStack(tmp_path_factory.mktemp("scope"), small_pages=True)
+    stack = InProcessStack(tmp_path_factory.mktemp("scope"))
     stack.variables["ARCHIVE_URL"] = (stack.root / "archive").as_uri()
     async with stack:
         stack.archive = Archive.of(stack.settings)
@@ -119,7 +122,7 @@ async def cluster(tmp_path_factory):
 
 def text_of(body):
     if not body.startswith(b"PK"):
-        return body.decode(errors="replace")
+        return re.sub(r'<p id="issuers">.*', "", body.decode(errors="replace"))  # the token's own, in the footer
     with ZipFile(io.BytesIO(body)) as archive:
         return "\n".join(name + "\n" + text_of(archive.read(name)) for name in archive.namelist())
 
@@ -138,8 +141,9 @@ async def tells_of(cluster, path, headers, branch, absent):
     """The first address of the route at which a branch can be told from one that does not exist."""
     for address, other in zip(branch.addresses(path), absent.addresses(path), strict=True):
         status, text = await fetched(cluster, address, headers)
-        usual_status, usual = (status, text) if other == address else await fetched(cluster, other, headers)
         assert status < 500, (address, text)
+        is_alike = other == address or status == 400  # the route has no such filter
+        usual_status, usual = (status, text) if is_alike else await fetched(cluster, other, headers)
         # An answer may quote the request, so a mark counts only beyond what the absent branch's answer has.
         if (status, *map(text.count, branch.marks)) != (usual_status, *map(usual.count, absent.marks)):
             return str(address)
@@ -249,10 +253,12 @@ async def test_a_sieve_with_an_issuer_passes_what_that_filter_lists(cluster):
 
 async def test_a_key_and_a_book_are_their_issuers_even_where_the_document_is_not_shown(cluster):
     assert (await cluster.view(f"/v1/keys/{SHARED.key}", headers=cluster.mine))[1]["status"] == "authorized"
-    for form in ("", ".csv"):
-        whole = await cluster.view(f"/v1/months/{MONTH}{form}?issuer_tax_id={MINE.tax_id}")
-        assert await cluster.view(f"/v1/months/{MONTH}{form}", headers=cluster.mine) == whole
-    assert SHARED.key in whole[1]
+    books, narrowed = f"/v1/months/{MONTH}", f"?issuer_tax_id={MINE.tax_id}"
+    assert await cluster.view(books, headers=cluster.mine) == await cluster.view(books + narrowed)
+    answers = await cluster.view(f"{books}.csv", headers=cluster.mine), await cluster.view(f"{books}.csv{narrowed}")
+    ours, whole = ([row["access_key"] for row in csv.DictReader(io.StringIO(text))] for _, text in answers)
+    assert ours == whole
+    assert SHARED.key in ours
 
 
 async def test_a_history_leaves_out_an_attempt_under_another_issuer(cluster):

@@ -201,7 +201,7 @@ async def test_the_commands(stack):
         return ran.stdout
 
     limited = ["--issuer-tax-id", CNPJ, "--issuer-tax-id", OTHER, "--app", "shop", "--expires", "2999-03-31"]
-    secret = (await run("create", "ana", "--role", "reader", *limited)).strip()
+    secret = (await run("create", "ana", "--role", "reader", *limited)).split()[-1]  # the workers' log comes first
     assert await status_of(stack, secret) == 200
     row = " ".join((await run("list")).splitlines()[1].split())
     assert row.startswith("ana reader 11.222.333/0001-81, 99.888.777/0001-00 shop 2999-04-01T03:00:00Z")

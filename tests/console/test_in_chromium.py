@@ -59,9 +59,9 @@ async def test_no_page_opens_before_signing_in_or_after_signing_out(visitor):
         for path in [url("month.csv"), *PAGES, url("attention")]:
             await page.goto(path)
             assert await page.locator("h1").all_inner_texts() == ["Sign in"]
-        await page.get_by_label("API token").fill("not-the-token")
+        await page.get_by_label("Access token").fill("not-the-token")
         await page.keyboard.press("Enter")
-        await expect(page.get_by_role("alert")).to_contain_text("not the API token")
+        await expect(page.get_by_role("alert")).to_contain_text("wrong, revoked or expired")
 
         await sign_in(page)
         await expect(page.locator("h1")).to_have_text("Attention")

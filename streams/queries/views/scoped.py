@@ -20,7 +20,8 @@ from streams.queries.views import attention, books, documents, events, feed, imp
 from streams.queries.views.base import SKIPPED, Entries, Position, as_json
 from streams.store.row import document_in
 
-ListView, SetView = Callable[..., Entries], Callable[..., Iterable[Any]]
+ListView = Callable[..., Entries]
+SetView = Callable[..., Iterable[Any]]
 Wanted = dict[str, Any]
 
 
