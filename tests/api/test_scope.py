@@ -142,7 +142,7 @@ async def tells_of(cluster, path, headers, branch, absent):
     for address, other in zip(branch.addresses(path), absent.addresses(path), strict=True):
         status, text = await fetched(cluster, address, headers)
         assert status < 500, (address, text)
-        is_alike = other == address or status == 400  # the route has no such filter
+        is_alike = other == address or "is not a filter here" in text
         usual_status, usual = (status, text) if is_alike else await fetched(cluster, other, headers)
         # An answer may quote the request, so a mark counts only beyond what the absent branch's answer has.
         if (status, *map(text.count, branch.marks)) != (usual_status, *map(usual.count, absent.marks)):

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from fiscalstream import filters, subjects
 from fiscalstream.errors import BadRequestError
+from fiscalstream.tffiscal.catalogue import KINDS
 from streams.queries import books
 from streams.web.api.context import WORKER, queries_of
 from streams.web.api.problems import problem
@@ -31,6 +32,8 @@ async def document(request: web.Request, wanted: filters.WaitFilters) -> web.Res
     if not wanted.model_fields_set:
         found = await queries.document(subject)
         return json_response(found.encode()) if found else _unknown(subject)
+    if not ((named := subjects.parse(subject)) and named.kind in KINDS):  # none ever will, so do not wait
+        return _unknown(subject)
     with request.config_dict[WORKER].following.wait_slots.take():
         found = await queries.wait(subject, wanted.after, wanted.wait)
     return json_response(found.encode()) if found else web.Response(status=204, headers={"Cache-Control": "no-store"})
