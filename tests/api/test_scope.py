@@ -190,7 +190,7 @@ async def test_every_route_shows_a_token_what_is_its_own(cluster):
     headers = await headers_of(cluster, await new_token(cluster, "own", "admin", **OF_MINE))
     silent = [path for path in paths_to_walk(cluster) if not await tells_of(cluster, path, headers, MINE, NOBODY)]
     without_issuers = ["/console/dead-letters", "/v1/dead-letters", "/v1/imports"]
-    assert set(silent) == {*without_issuers, "/v1/feed"}  # the feed has only counts
+    assert set(silent) == {*without_issuers, "/v1/feed", "/console/"}  # those two have only counts
 
 
 async def test_a_token_with_an_app_gets_the_lists_that_the_filter_gives(cluster):
