@@ -1,6 +1,7 @@
 """One trustworthy status per Brazilian fiscal document.
 
-`subscribe` follows every change, and `Client` looks documents up. docs/subscribing.md has the recipes.
+`subscribe` follows every change on Kafka. `Client` looks documents up, waits for them and follows changes over HTTP.
+docs/subscribing.md and docs/following.md have the recipes.
 """
 
 from importlib import import_module

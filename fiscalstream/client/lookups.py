@@ -1,16 +1,18 @@
 """The query API, typed."""
 
+import asyncio
+import math
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
-from datetime import datetime
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from contextlib import suppress
+from typing import Concatenate, Literal, ParamSpec, Self, TypeVar
 
-import aiohttp
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from yarl import URL
 
 from fiscalstream import subjects
-from fiscalstream.errors import BadRequestError, NeedsOperatorError, TryAgainError
+from fiscalstream.client.api import Api, NotFoundError
+from fiscalstream.client.changes import Changes
 from fiscalstream.filters import AttentionCriteria, DeadLetterCriteria, DocumentCriteria, IssuerFilters, NoticeCriteria
 from fiscalstream.models import (
     AttentionItem,
@@ -24,10 +26,8 @@ from fiscalstream.models import (
     KnownKey,
     Notice,
     Page,
-    Problem,
 )
-from fiscalstream.retries import retry
-from fiscalstream.settings import PREFIX, Settings, load_settings
+from fiscalstream.settings import Settings, load_settings
 from fiscalstream.tffiscal.access_key import from_pasted
 
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -35,8 +35,7 @@ _Items = TypeVar("_Items")
 _Filters = ParamSpec("_Filters")
 _PAGE = 500
 _KEYS_PER_URL = 150  # a URL may have 8,190 bytes
-_RETRY_SECONDS = 0.5
-_UNAVAILABLE = (502, 503, 504)
+_LAST_ANSWER_SECONDS = 1  # how long after its timeout a wait's answer may still be on its way
 
 
 def _filtered_by(
@@ -53,17 +52,14 @@ def _month_filtered_by(
     return lambda method: method
 
 
-class _NotFoundError(BadRequestError):
-    """The API itself answered 404."""
-
-
 class Client:
     """Look-ups, inside `async with`. Lists are async iterators that fetch pages as they go.
 
-    Their filters are those of `fiscalstream.filters`, and one that is None is left out.
+    Their filters are those of `fiscalstream.filters`, and one that is None is left out. `status` may be a list.
 
-    Every call raises TryAgainError if no worker is in reach, or none has answered after `patience`
-    seconds; BadRequestError for an impossible filter; NeedsOperatorError for a wrong token or URL.
+    Every call raises BadRequestError for an impossible filter, and NeedsOperatorError for a wrong token or URL.
+    All but `wait` and `changes` raise TryAgainError if no worker is in reach, or none has answered after
+    `patience` seconds. Those two go on asking, and say why on the `fiscalstream` logger.
     """
 
     def __init__(
@@ -80,18 +76,54 @@ class Client:
         self._url, self._token, self._patience = str(URL(url)).rstrip("/"), token, patience
 
     async def __aenter__(self) -> Self:
-        self._http = aiohttp.ClientSession(headers={"Authorization": f"Bearer {self._token}"})
+        self._api = Api(self._url, self._token, self._patience)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._http.close()
+        await self._api.close()
 
     async def document(self, subject: str) -> Document | None:
         """None means that there is no such document, never that its worker is unavailable."""
         try:
-            return await self._get(Document, f"documents/{subjects.canonical(subject)}", {})
-        except _NotFoundError:
+            return await self._api.get(Document, f"documents/{subjects.canonical(subject)}", {})
+        except NotFoundError:
             return None
+
+    async def wait(self, subject: str, *, after: int = 0, timeout: float | None = 60) -> Document | None:
+        """The document, once its version is above `after` or it gets a new event that changes nothing.
+
+        None once `timeout` seconds have passed, or up to a second later if no worker answers. The subject
+        need not exist yet. With a timeout of None, it waits for ever.
+        """
+        path = f"documents/{subjects.canonical(subject)}"
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+
+        def seconds_left() -> float:
+            return max(0, deadline - time.monotonic())
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if timeout is None else seconds_left() + _LAST_ANSWER_SECONDS):
+                while True:
+                    document = await self._api.long_poll(Document, path, {"after": after}, seconds_left)
+                    if document or not seconds_left():
+                        return document
+        return None
+
+    def changes(
+        self,
+        *,
+        cursor: str | None = None,
+        start: Literal["earliest", "latest"] = "earliest",
+        app: str | None = None,
+        kind: str | None = None,
+        issuer_tax_id: str | None = None,
+    ) -> Changes:
+        """Every change of every document, each document's in order, at least once, as `subscribe` gives them.
+
+        Store the iterator's `cursor` with a change's effects, and pass it to resume. `start` counts only without one.
+        """
+        query = {"start": start, "limit": _PAGE, "app": app, "kind": kind, "issuer_tax_id": issuer_tax_id}
+        return Changes(self._api, cursor, query)
 
     async def key(self, access_key: str, *, app: str | None = None) -> KeyStatus | None:
         """Whether goods may leave under this key, which may be given as pasted. None if no event has named it.
@@ -99,8 +131,8 @@ class Client:
         Use this when you have a key. A document's `clearance` is about its current key, which may be another.
         """
         try:
-            return await self._get(KeyStatus, f"keys/{subjects.join(access_key)}", {"app": app})
-        except _NotFoundError:
+            return await self._api.get(KeyStatus, f"keys/{subjects.join(access_key)}", {"app": app})
+        except NotFoundError:
             return None
 
     async def known_keys(self, access_keys: Sequence[str], *, app: str | None = None) -> list[KnownKey]:
@@ -108,7 +140,7 @@ class Client:
         found: list[KnownKey] = []
         for start in range(0, len(access_keys), _KEYS_PER_URL):
             some = ",".join(access_keys[start : start + _KEYS_PER_URL])
-            found += (await self._get(Page[KnownKey], "keys", {"access_keys": some, "app": app})).items
+            found += (await self._api.get(Page[KnownKey], "keys", {"access_keys": some, "app": app})).items
         return found
 
     async def xml(self, name: str) -> bytes | None:
@@ -123,7 +155,7 @@ class Client:
         """Its distinct events in the order applied. Empty for an unknown subject."""
         try:
             return [entry async for entry in self._list(HistoryEntry, f"history/{subjects.canonical(subject)}", {})]
-        except _NotFoundError:
+        except NotFoundError:
             return []
 
     @_filtered_by(DocumentCriteria)
@@ -150,80 +182,29 @@ class Client:
         return self._list(Book, f"months/{subjects.join(month)}", filters)
 
     async def feed(self) -> Feed:
-        return await self._get(Feed, "feed", {})
+        return await self._api.get(Feed, "feed", {})
 
     async def imports(self, *, app: str | None = None) -> list[ImportBatch]:
         """The batches that `fiscalstream import` has brought."""
-        return (await self._get(Page[ImportBatch], "imports", {"app": app})).items
+        return (await self._api.get(Page[ImportBatch], "imports", {"app": app})).items
 
     async def own_issuers(self, *, app: str | None = None) -> list[str]:
         """The tax ids that are the company's own: those with results, and those that an import has named."""
-        return (await self._get(Page[str], "issuers", {"app": app})).items
+        return (await self._api.get(Page[str], "issuers", {"app": app})).items
 
     async def _file(self, form: str, name: str) -> bytes | None:
         try:
-            return await self._body(
+            return await self._api.body(
                 f"{form}/{from_pasted(name) or subjects.canonical(name)}", {}, f"application/{form}"
             )
-        except _NotFoundError:
+        except NotFoundError:
             return None
 
     async def _list(self, item: type[_Model], path: str, filters: Mapping[str, object]) -> AsyncGenerator[_Model, None]:
         cursor = None
         while True:
-            page = await self._get(Page[item], path, {**filters, "limit": _PAGE, "cursor": cursor})  # type: ignore[valid-type]
+            page = await self._api.get(Page[item], path, {**filters, "limit": _PAGE, "cursor": cursor})  # type: ignore[valid-type]
             for one in page.items:
                 yield one
             if (cursor := page.next) is None:
                 return
-
-    async def _get(self, model: type[_Model], path: str, query: Mapping[str, object]) -> _Model:
-        try:
-            return model.model_validate_json(await self._body(path, query, "application/json"))
-        except ValidationError:
-            raise self._not_a_worker(200) from None
-
-    async def _body(self, path: str, query: Mapping[str, object], content_type: str) -> bytes:
-        given = {k: v.isoformat() if isinstance(v, datetime) else str(v) for k, v in query.items() if v is not None}
-        # Without `encoded`, yarl would decode a subject's escapes and resolve an id of "..".
-        answer, body = await self._answer(URL(f"{self._url}/v1/{path}", encoded=True).with_query(given))
-        if answer.status == 401:
-            raise NeedsOperatorError(f"{self._url} refused the token: set {PREFIX}API_TOKEN to the workers' own")
-        if answer.status == 200 and answer.content_type == content_type:
-            return body
-        try:
-            detail = Problem.model_validate_json(body).detail
-        except ValidationError:
-            raise self._not_a_worker(answer.status) from None
-        raise {400: BadRequestError, 404: _NotFoundError}.get(answer.status, NeedsOperatorError)(detail)
-
-    def _not_a_worker(self, status: int) -> NeedsOperatorError:
-        return NeedsOperatorError(f"{self._url} answered {status}, and not as a worker would: check {PREFIX}API_URL")
-
-    async def _answer(self, url: URL) -> tuple[aiohttp.ClientResponse, bytes]:
-        deadline, why = time.monotonic() + self._patience, "it is silent"
-
-        async def attempt() -> tuple[aiohttp.ClientResponse, bytes]:
-            nonlocal why
-            timeout = aiohttp.ClientTimeout(max(deadline - time.monotonic(), 1))
-            try:
-                async with self._http.get(url, timeout=timeout, allow_redirects=False) as answer:
-                    if answer.status not in _UNAVAILABLE:
-                        return answer, await answer.read()
-                    why = f"it answers {answer.status}"
-                    if answer.content_type == "application/problem+json":
-                        why = (await answer.json()).get("detail", why)
-            except (aiohttp.ClientSSLError, aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
-                raise NeedsOperatorError(
-                    f"{self._url} is no HTTP address, or its certificate cannot be trusted: check {PREFIX}API_URL"
-                ) from None
-            except aiohttp.ClientConnectorError:
-                raise TryAgainError(f"no worker answers at {self._url}: start one, or check {PREFIX}API_URL") from None
-            except aiohttp.ClientError:
-                why = "it hangs up"
-            raise TimeoutError
-
-        try:
-            return await retry(attempt, on=TimeoutError, every=_RETRY_SECONDS, within=self._patience)
-        except TimeoutError:
-            raise TryAgainError(f"{self._url} had no answer within {self._patience:g} s ({why}): try again") from None

@@ -6,11 +6,10 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from typing import Any, Literal, TypeVar, get_args
 
-import orjson
 from aiokafka import TopicPartition, errors
-from pydantic import ValidationError
 
 from fiscalstream.client.consumer_task import ConsumerTask
+from fiscalstream.client.events import data_of
 from fiscalstream.client.poller import Poller, TopicDeletedError
 from fiscalstream.client.positions import Positions
 from fiscalstream.errors import BadRequestError, NeedsOperatorError, TryAgainError
@@ -126,19 +125,8 @@ async def _end_offsets(settings: Settings, topic: str, info: TopicInfo) -> dict[
 
 def reader_of(model: type[StatusEvent] | type[NoticeEvent]) -> Callable[[Any], Any]:
     """A function from a record to its `data`, or to None for a tombstone or a type that is not the model's."""
-    types = get_args(model.model_fields["type"].annotation)
 
-    def read(record: Any) -> Change | Notice | None:
-        try:
-            return model.model_validate_json(record.value).data if record.value else None
-        except ValidationError:
-            with suppress(orjson.JSONDecodeError):
-                event = orjson.loads(record.value)
-                if isinstance(event, dict) and event.get("type") in types:
-                    raise NeedsOperatorError(
-                        f"offset {record.offset} of partition {record.partition} of {record.topic} cannot be read, "
-                        "and skipping it would lose an event: upgrade the fiscalstream package"
-                    ) from None
-            return None
+    def read(record: Any) -> Any:
+        return data_of(model, record.value, f"offset {record.offset} of partition {record.partition} of {record.topic}")
 
     return read

@@ -4,7 +4,7 @@ import asyncio
 import re
 import subprocess
 import sys
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 import pytest
@@ -55,6 +55,9 @@ async def test_filters_narrow_a_list(client):
     denied = case_named("nfe denied on verification")
     found = client.documents(kind="nfe", flag="verification_rejected", access_key=f"NFe{denied.access_key}")
     assert [document.subject async for document in found] == [denied.subject]
+    either = {document.status async for document in client.documents(status=["canceled", "rejected"])}
+    assert either == {"canceled", "rejected"}
+    assert [one async for one in client.documents(issued_to=date(2020, 1, 1))] == []
     assert [one async for one in client.documents(updated_since=datetime.now(UTC))] == []
 
 

@@ -1,40 +1,12 @@
 """The client before a server that misbehaves."""
 
-from contextlib import asynccontextmanager
-
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import TestServer
 
 import fiscalstream
 from streams.web.api.problems import problem
+from tests.client.scripted_api import answering, hanging_up, restoring
 from tests.support.processes import free_port
-
-
-@asynccontextmanager
-async def answering(*answers, patience=30):
-    """A client of a server that gives each answer in turn, and then the last one for ever."""
-    left = list(answers)
-
-    async def answer(request):
-        return (left.pop(0) if len(left) > 1 else left[0])(request)
-
-    app = web.Application()
-    app.router.add_get("/{path:.*}", answer)
-    async with (
-        TestServer(app) as server,
-        fiscalstream.Client(url=str(server.make_url("/")), token="t", patience=patience) as client,
-    ):
-        yield client
-
-
-def restoring(_):
-    return problem(503, "a worker is restoring its table")
-
-
-def hanging_up(request):
-    request.transport.abort()
-    return web.Response()
 
 
 async def test_a_recovering_worker_is_waited_for():

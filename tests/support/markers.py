@@ -4,7 +4,7 @@ import pytest
 
 # A test that starts a broker of its own asks for the `java` fixture.
 _BROKER_FIXTURES = {"kafka", "broker", "java"}
-_SLOW_FIXTURES = {"browser", "libreoffice", "minio", "node", "schemathesis", "wheel"}
+_SLOW_FIXTURES = {"browser", "libreoffice", "minio", "node", "postgres", "schemathesis", "wheel"}
 _BY_DIRECTORY = {"deploy": "slow"}
 _OWN_BROKER, _LONG, _SINGLE, _QUICK = range(4)
 
