@@ -131,7 +131,7 @@ class Settings(BaseSettings):
     advertised_url: Url | None = None
     """Where other workers reach this one. By default from `--host` and `--port`."""
     api_token: SecretStr | None = None
-    """Bearer token of the query API, and the console's password. A worker needs one."""
+    """A worker's own token, which is an admin's. For the commands and the client, any [token](access.md)."""
     api_url: Url = "http://127.0.0.1:6066"
     """Where commands and the Python client find a worker."""
     ingress_url: Url = "http://127.0.0.1:8080"
@@ -141,7 +141,7 @@ class Settings(BaseSettings):
     quarantine_mib: float = Field(256, gt=0)
     """The most that an ingress holds in quarantine, apart from the spool."""
     mask_email_addresses: bool = False
-    """`true` stores the addresses in `email.*` events as `***@domain`. For the ingress, `spool drain` and `restore`."""
+    """`true` stores addresses in `email.*` events as `***@domain`: for the ingress, `import`, `spool` and `restore`."""
     offline_overdue_hours: float = Field(24, gt=0, le=24 * 366)
     """Hours after its issue at which an offline NFC-e is overdue."""
     no_answer_minutes: float = Field(30, gt=0, le=60 * 24 * 366)

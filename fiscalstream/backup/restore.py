@@ -3,7 +3,7 @@
     1. Verify the whole backup.
     2. Create the topics, and write the installation's first record. It names this restore, so no service starts.
     3. Write each partition's records at their old offsets, and commit the groups' offsets.
-    4. Write the accepted losses and the version step, in one batch. The step lets services start.
+    4. Write the tokens. Then the accepted losses and the version step, in one batch. The step lets services start.
 
 A second run goes on from where each partition ends. Writes are idempotent, under a producer id that the first
 record holds and with offsets as sequence numbers. So neither a retry nor a second run beside the first can put a
@@ -45,6 +45,7 @@ from fiscalstream.kafka.version_steps import VersionStep, next_step
 from fiscalstream.settings import PREFIX, Settings
 
 _SEND_SECONDS = 60
+_OF_TOKENS = {"token", "revoked", "signed_out"}  # the fields that mark such records of the installation topic
 _OR_START_ANEW = "delete its six topics, and restore again"
 
 
@@ -217,9 +218,14 @@ class _Writer:
                 ) from None
 
     async def finish(self, records: list[dict[str, Any]]) -> None:
+        """Each record has a key of its own, since this topic may be compacted."""
+        # Those about tokens may be many, and do no harm if a second run writes them again.
+        of_tokens = [orjson.dumps(record) for record in records if record.keys() & _OF_TOKENS]
+        async with aclosing(await Sender.connect(self._settings, _SEND_SECONDS)) as sender:
+            topic = self._topics.installation
+            await sender.send((topic, 0, uuid.uuid4().hex.encode(), value, NO_HEADERS) for value in of_tokens)
         batch = batches.new_batch("none")
-        for record in records:
-            # Each under a key of its own, since this topic may be compacted.
+        for record in (record for record in records if not record.keys() & _OF_TOKENS):
             if not batch.append(timestamp=None, key=uuid.uuid4().hex.encode(), value=orjson.dumps(record)):
                 raise NeedsOperatorError(f"the backup holds too many records of {self._topics.installation}")
         await self._produce(TopicPartition(self._topics.installation, 0), batch._build(), 0)

@@ -12,6 +12,7 @@ from fiscalstream.importing.workers import Workers
 from fiscalstream.kafka.publisher import Publisher
 from fiscalstream.retries import retry
 from fiscalstream.settings import MIB, Settings
+from fiscalstream.tffiscal.masking import masked
 from fiscalstream.xmlfiles import Event, Note, VoidedRange
 
 _CHUNK_ITEMS = 1000
@@ -57,7 +58,7 @@ class Writer:
             self._publisher = await retry(
                 lambda: Publisher.connect(self._settings), on=TryAgainError, every=1, within=_CONNECT_SECONDS
             )
-        await self._publisher.publish(deliveries)
+        await self._publisher.publish(map(masked, deliveries) if self._settings.mask_email_addresses else deliveries)
 
     async def aclose(self) -> None:
         if self._publisher:

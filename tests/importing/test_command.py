@@ -216,3 +216,16 @@ def test_an_undo_needs_a_known_batch_and_covers_one_from_a_clock_that_is_ahead(w
     assert world.run("--undo", "ab12").status == 0
     (undone,) = world.published
     assert (json.loads(undone.body)["batch"], datetime.fromisoformat(undone.received_at)) == ("ab12", ahead)
+
+
+def test_an_import_masks_addresses_where_the_setting_says_so(world, monkeypatch):
+    event = {
+        "version": "1.0",
+        "event_id": "1",
+        "event_type": "email.sent",
+        "data": {"destinatarios": ["ana@a.example"]},
+    }
+    world.put({"mail.jsonl": json.dumps(event).encode()})
+    monkeypatch.setenv("FISCALSTREAM_MASK_EMAIL_ADDRESSES", "true")
+    assert world.run("in").status == 0
+    assert [json.loads(one.body)["data"] for one in world.published] == [{"destinatarios": ["***@a.example"]}]

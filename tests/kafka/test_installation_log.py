@@ -34,6 +34,8 @@ async def test_stored_tokens_revocations_and_sign_outs_hold_after_a_restore(kafk
         async with log_of(site) as log:
             for line in STORED.read_text().splitlines():
                 await log.append(orjson.loads(line))
+            for _ in range(3):  # more than one batch holds
+                await log.append({"format": 1, "signed_out": "f" * 100_000, "of": "", "until": 0})
             secret = await Tokens(log).create(token_named("new"))
         await site.back_up()
         await (restored := site.another()).restore()
