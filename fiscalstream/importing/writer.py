@@ -58,7 +58,9 @@ class Writer:
             self._publisher = await retry(
                 lambda: Publisher.connect(self._settings), on=TryAgainError, every=1, within=_CONNECT_SECONDS
             )
-        await self._publisher.publish(map(masked, deliveries) if self._settings.mask_email_addresses else deliveries)
+        if self._settings.mask_email_addresses:
+            deliveries = list(map(masked, deliveries))
+        await self._publisher.publish(deliveries)
 
     async def aclose(self) -> None:
         if self._publisher:
