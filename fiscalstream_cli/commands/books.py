@@ -1,6 +1,7 @@
 """The day's work and the month's books."""
 
 import asyncio
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,7 +22,7 @@ app = typer.Typer()
 @app.command(rich_help_panel="Read")
 @filter_options(AttentionCriteria)
 def attention(json: output.Json = False, **filters: Any) -> None:
-    """List the documents that need somebody, oldest first."""
+    """List what needs somebody, and by when."""
 
     async def fetch() -> list[AttentionItem]:
         async with fiscalstream.Client() as client:
@@ -34,7 +35,7 @@ def attention(json: output.Json = False, **filters: Any) -> None:
         for item in items:
             output.print_json(item.model_dump(mode="json"))
     elif items:
-        output.print_table(("why", "since", "subject", "status", "detail"), map(_attention_row, items))
+        output.print_table(("why", "since", "due", "subject", "status", "detail"), map(_attention_row, items))
     else:
         output.console().print("Nothing needs attention.")
 
@@ -79,11 +80,22 @@ def month(
 
 
 def _attention_row(item: AttentionItem) -> tuple[object, ...]:
+    since, due = (time and write_time(time.replace(microsecond=0)) for time in (item.since, item.due))
+    if item.due and item.due <= datetime.now(UTC):
+        due = f"{due} (overdue)"
+    status = item.document.status if item.document and item.document.version else None
+    return item.why, since, due or "-", item.subject, status or "-", " ".join(filter(None, _detail(item)))
+
+
+def _detail(item: AttentionItem) -> list[str | None]:
     document = item.document
+    if document is None:
+        return ["no result has come"]
+    if item.email:
+        return [document.id or document.access_key, item.email.reason]
     reason = document.reason or document.cancel_refusal
     missing = document.xml_missing.why if item.why == "xml_missing" and document.xml_missing else None
-    detail = " ".join(filter(None, [missing, *document.flags, *((reason.code, reason.message) if reason else ())]))
-    return item.why, write_time(item.since.replace(microsecond=0)), document.subject, document.status, detail
+    return [missing, *document.flags, *((reason.code, reason.message) if reason else ())]
 
 
 def _book_row(book: Book) -> tuple[object, ...]:

@@ -64,7 +64,7 @@ def totals(sent: Sequence[Webhook], documents: Sequence[Document]) -> None:
 async def to_do(client: Client, app: str, day: DemoDay, documents: Sequence[Document]) -> None:
     """Raises NeedsOperatorError if the day's deliberate faults went unnoticed."""
     subjects, unsent = {d.subject for d in documents}, [int(case.access_key[_NUMBER]) for case in day.unsent]
-    reasons = Counter([item.why async for item in client.attention(app=app) if item.document.subject in subjects])
+    reasons = Counter([item.why async for item in client.attention(app=app) if item.subject in subjects])
     dead = [one.reason async for one in client.dead_letters(app=app) if one.event_id == day.unreadable.event_id]
     gaps = [
         (month, low, high)
