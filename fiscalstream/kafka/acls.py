@@ -24,12 +24,12 @@ class Role(StrEnum):
     RESTORE = "restore"
 
 
-# Whoever writes deliveries may be the first to start, and then checks every topic and records the installation.
+# An ingress, a worker or a command may be the first to start, and then checks every topic and records the installation.
 _CHECKS = {"Describe": Topics._fields, "DescribeConfigs": Topics._fields}
 _TOPICS_OF: dict[Role, dict[str, tuple[str, ...]]] = {
     Role.INGRESS: {"Read": ("installation",), "Write": ("deliveries", "installation"), **_CHECKS},
     Role.WORKER: {"Read": ("deliveries", "status", "rows", "installation"), "Write": Topics._fields, **_CHECKS},
-    Role.ARCHIVER: {"Read": ("status", "installation"), "Write": ("deliveries", "installation"), **_CHECKS},
+    Role.ARCHIVER: {"Read": ("status", "installation"), "Write": ("deliveries",), **_CHECKS},
     Role.SUBSCRIBER: {"Read": ("status", "notices", "installation")},  # its group commits a marker on installation
     Role.OPERATOR: {
         "Read": ("deliveries", "status", "notices", "installation"),
