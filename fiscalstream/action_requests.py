@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from fiscalstream import limits
+from fiscalstream import limits, subjects
 from fiscalstream.errors import BadRequestError
 from fiscalstream.filters import Subject, TaxId, Text, Time
 from fiscalstream.tffiscal.access_key import without_leading_zeros
@@ -52,6 +52,11 @@ class ActionRequest(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
+
+    @property
+    def target(self) -> object:
+        """What it is about. Items of one request that are about the same make one action."""
+        return self.model_dump(exclude={"note", "version", "submitted_at"})
 
     @classmethod
     def of(cls, given: object, place: str = "") -> Self:
@@ -135,3 +140,7 @@ class ExpectationRequest(ActionRequest):
     submitted_at: Annotated[Time, AfterValidator(_has_passed)] | None = None
     """An ISO 8601 time; UTC if it has no offset. By default, now."""
     note: Note | None = None
+
+    @property
+    def subject(self) -> str:
+        return subjects.join(self.app, self.kind, self.company_id, self.id)

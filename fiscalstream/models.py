@@ -314,14 +314,14 @@ class FailedEmail(Record):
 
 
 class AttentionItem(Record):
-    subject: str = ""
+    subject: str
     """What a dismissal names: the document's subject, or for a failed e-mail its notice's."""
     why: Annotated[str, Field(description=f"One of {', '.join(ATTENTION_REASONS)}.")]
     since: Time
     """When the matter arose, by TF Fiscal's dates."""
     due: Time | None = None
     """By when to act, where the law or our advice gives a time."""
-    document: Document
+    document: Document | None
     """Null for no_answer. For an e-mail about a document that never came, a blank one whose version is 0."""
     email: FailedEmail | None = None
     """Only for email_failed."""

@@ -35,6 +35,7 @@ from streams.runtime.topic_monitor import TopicMonitor
 from streams.runtime.watchdog import Watchdog
 from streams.store.store import Store
 from streams.web.access.tokens import Tokens
+from streams.web.actions.desk import ActionLog
 from streams.web.api.context import Worker
 from streams.web.server import serving
 
@@ -75,6 +76,7 @@ async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None
         peers = await stack.enter_async_context(peer_session(settings.required_api_token()))
         router = Router(membership, local, installation.partitions, peers)
         following = _following(settings, reader, installation)
+        worker.action_log = ActionLog(installation, sender)
         worker.start(router, following, tokens)
         _connect_metrics(worker, app, lag)
         hosting.collect_garbage_rarely(200_000)

@@ -1,44 +1,107 @@
-"""Which documents need somebody, why, and since when."""
+"""Which documents need somebody, why, since when and by when. All times are in milliseconds."""
 
+from collections.abc import Collection
+from datetime import datetime
 from typing import NamedTuple
 
+from fiscalstream.lifecycle import books, deadlines
 from fiscalstream.lifecycle.fields import State, is_denied
-from fiscalstream.times import to_millis
+from fiscalstream.times import month_in_sao_paulo, to_millis
+
+OLD_AFTER = 7 * 24 * 3_600_000  # at its import. A younger matter may be one that an outage had kept from us
+_LIVE = ("authorized", "cancel_pending")
 
 
 class Need(NamedTuple):
     why: str | None  # None where only the clock can give it a reason
-    since: str
-    is_offline: bool = False  # it becomes `offline_overdue` by the clock, so a query decides that
-    is_rejection: bool = False  # it ends once its number is authorized under another id: see `settles`
-    xml_due: str | None = None  # from then on it is `xml_missing`, by the clock too
+    since: int
+    due: int | None = None  # less the offline limit, which is a setting, so a query adds it
+    is_offline: bool = False  # it becomes `offline_overdue` by the clock, so a query decides that too
+    is_rejection: bool = False  # it ends once its number is voided, or authorized under another id: see `settles`
+    xml_due: int | None = None  # from then on it is `xml_missing`
 
 
-def need_of(document: State) -> Need | None:
-    """The first reason that fits. A missing XML comes before a refused cancellation, which never ends."""
+def need_of(document: State, dismissed: Collection[str] = ()) -> Need | None:
+    """The first reason that fits. A missing XML comes before a refused cancellation, which never ends.
+
+    `dismissed` are matters, as `matters_of` names them.
+    """
     need = _need_by_status(document)
-    if not (document["xml_missing"] or document["other_keys"]) or (need and need.why not in (None, "cancel_refused")):
+    if need and dismissed and _matters_of_status(document, need).issubset(dismissed):
+        need = None
+    if not (document["xml_missing"] or document["other_keys"]):
         return need
-    missing = [key["xml_missing"] for key in (document, *document["other_keys"]) if key["xml_missing"]]
-    if not missing:
+    missing = [one for matter, one in _missing_xml(document).items() if matter not in dismissed]
+    if not missing or (need and need.why not in ("offline_pending", "cancel_refused")):
         return need
-    since, due = (min((one[time] for one in missing), key=to_millis) for time in ("since", "due_at"))
+    since, due = (min(to_millis(one[time]) for one in missing) for time in ("since", "due_at"))
     return (need or Need(None, since))._replace(xml_due=due)
+
+
+def matters_of(document: State, now: int) -> set[str]:
+    """All that a dismissal at this time puts aside. These names are stored, and any other matter is a new reason."""
+    need = _need_by_status(document)
+    missing = {matter for matter, one in _missing_xml(document).items() if to_millis(one["due_at"]) <= now}
+    return missing | _matters_of_status(document, need) if need else missing
+
+
+def month_of(document: State) -> str:
+    """As the books have it: with no date at all, the month in which it arrived."""
+    return str(document["month"] or month_in_sao_paulo(datetime.fromisoformat(document["status_since"])))
+
+
+def window_to_cancel(kind: str, *keys: State) -> int | None:
+    """Until when each of these keys that is authorized can be canceled."""
+    times = [to_millis(key["authorized_at"]) for key in keys if key["status"] in _LIVE and key["authorized_at"]]
+    return deadlines.to_cancel(kind, min(times)) if times else None
 
 
 def _need_by_status(document: State) -> Need | None:
     status, flags = document["status"], document["flags"]
     if status == "contingency_pending":
-        return Need("flagged" if flags else None, document["issued_at"] or document["status_since"], is_offline=True)
+        return Need("flagged" if flags else "offline_pending", _issued(document), is_offline=True)
     if "rejected_after_contingency" in flags:
-        return Need("offline_rejected", document["status_since"], is_rejection=len(flags) == 1)
+        return Need("offline_rejected", _issued(document), is_rejection=len(flags) == 1)
     if flags:
-        return Need("flagged", document["updated_at"], is_rejection=flags == ["possibly_authorized"])
+        keys = (document, *document["other_keys"]) if "multiple_live_keys" in flags else ()
+        due = window_to_cancel(document["kind"], *keys)
+        return Need("flagged", _last_dated(document), due, is_rejection=flags == ["possibly_authorized"])
     if status == "rejected" and not (document["id"] is None and is_denied(document)):  # an old note cannot be resent
-        return Need("open_rejection", document["status_since"], is_rejection=True)
+        return Need("open_rejection", _issued(document), _time_to_void(document), is_rejection=True)
     if status == "cancel_pending":
-        return Need("cancel_pending", document["status_since"])
-    return Need("cancel_refused", document["updated_at"]) if document["cancel_refusal"] else None
+        return Need("cancel_pending", _last_dated(document))
+    if document["cancel_refusal"]:
+        return Need("cancel_refused", _last_dated(document), window_to_cancel(document["kind"], document))
+    return None
+
+
+def _issued(document: State) -> int:
+    return to_millis(document["issued_at"] or document["status_since"])
+
+
+def _last_dated(document: State) -> int:
+    times = [document["issued_at"], document["authorized_at"], document["canceled_at"]]
+    if "verification_rejected" in document["flags"]:
+        times.append(document["verification"]["verified_at"])
+    return max(map(to_millis, filter(None, times)), default=None) or _issued(document)
+
+
+def _time_to_void(document: State) -> int | None:
+    """None where the rejection has no number, or has used it up."""
+    entry = books.entry_of(document, document, books.ATTEMPT)
+    if entry is None or entry.number == books.NO_NUMBER or books.is_number_denied(document):
+        return None
+    return deadlines.to_void(document["kind"], entry.month)
+
+
+def _matters_of_status(document: State, need: Need) -> set[str]:
+    code = (document["reason"] or document["cancel_refusal"] or {}).get("code")
+    return {f"{need.why} {code or ''}".rstrip(), *document["flags"]}
+
+
+def _missing_xml(document: State) -> dict[str, State]:
+    keys = (document, *document["other_keys"])
+    return {f"xml_missing {key['access_key']}": key["xml_missing"] for key in keys if key["xml_missing"]}
 
 
 def settles(status: str, authorized_at: int | None, rejected_at: int | None) -> bool:

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from fiscalstream import subjects
-from fiscalstream.lifecycle import facts, ranges, verdicts
+from fiscalstream.lifecycle import codes, facts, ranges, verdicts
+from fiscalstream.lifecycle.actions import Voided
 from fiscalstream.lifecycle.codes import Meaning
 from fiscalstream.lifecycle.facts import Fact
 from fiscalstream.lifecycle.fields import State, is_denied
@@ -32,7 +33,7 @@ DOUBTFUL = "doubtful"  # rejected because SEFAZ may hold the number
 NOT_FOUND = "not_found"  # a check has settled that SEFAZ does not hold this key
 DENIED = "denied"  # rejected in the one way that uses up the number
 TEST = "test"  # of the test environment. It tells whose its issuer is, and no query of numbers sees it
-_UNUSED = (ATTEMPT, DOUBTFUL, NOT_FOUND)
+UNUSED = (ATTEMPT, DOUBTFUL, NOT_FOUND)
 _STANDING_OF: dict[Meaning | None, str] = {
     Meaning.KEY_EXISTS: DOUBTFUL,
     Meaning.NUMBER_EXISTS: DOUBTFUL,
@@ -103,6 +104,12 @@ def entries_of_document(document: State) -> list[Entry]:
     return [entry for entry in entries if entry]
 
 
+def is_number_denied(document: State) -> bool:
+    """Whether the rejection shown has used up its number, by its code or by its XML."""
+    reason = document["reason"]
+    return is_denied(document) or bool(reason and codes.of_rejection(document["kind"], reason) is Meaning.DENIED)
+
+
 def entry_of_rejection(subject: DocumentSubject, fact: Fact, received_at: str) -> Entry | None:
     time = fact.order[0]
     month = None if time is facts.NO_TIME else month_in_sao_paulo(time)
@@ -113,11 +120,12 @@ def entry_of_rejection(subject: DocumentSubject, fact: Fact, received_at: str) -
     return None if says_nothing else entry
 
 
-def entry_of_void(app: str, voided: RangeVoided, received_at: str) -> tuple[str, int, int, str] | None:
+def entry_of_void(app: str, voided: RangeVoided | Voided, received_at: str) -> tuple[str, int, int, str] | None:
     """Its book, its first and last numbers, and the month in which it was voided. None for a test."""
-    if voided.is_test:
+    if isinstance(voided, RangeVoided) and voided.is_test:
         return None
-    month = month_in_sao_paulo(read_time(voided.at) or datetime.fromisoformat(received_at))
+    stated = read_time(voided.at) if isinstance(voided, RangeVoided) else None
+    month = month_in_sao_paulo(stated or datetime.fromisoformat(received_at))
     book = _book_name(app, voided.issuer_tax_id, voided.kind, voided.state, voided.series)
     return book, voided.first, voided.last, month
 
@@ -167,7 +175,7 @@ class Sighting(NamedTuple):
     month: str
     standing: str
     is_key_only: bool
-    document: str | None  # as JSON, where it was asked for
+    more: Any  # where that was asked for: its document as JSON, or its XML's total and direction
 
     @property
     def status(self) -> str:
@@ -178,7 +186,7 @@ def used_keys(of_one_number: Sequence[Sighting]) -> list[Sighting]:
     """Each key that used the number, once: as the company's own document has it, and with its furthest status."""
     best: dict[str | int, Sighting] = {}
     for one in of_one_number:
-        if one.standing not in _UNUSED:
+        if one.standing not in UNUSED:
             known = best.setdefault(one.key or one.holder, one)
             if one is not known and _merit(one) > _merit(known):
                 best[one.key or one.holder] = one
@@ -202,6 +210,11 @@ class MonthSummary:
     gaps: ranges.Ranges = field(default_factory=list)
     doubtful: ranges.Ranges = field(default_factory=list)
     voided: ranges.Ranges = field(default_factory=list)
+    tried: dict[int, set[int]] = field(default_factory=dict)  # the holders of each number that was only rejected
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.counts or self.gaps or self.doubtful or self.voided)
 
     def add(self, of_one_number: Sequence[Sighting]) -> None:
         number, used = of_one_number[0].number, used_keys(of_one_number)
@@ -218,6 +231,7 @@ class MonthSummary:
                 ranges.extend(self.gaps, self.previous + 1, number - 1)
             if not used:
                 ranges.extend(self.doubtful if _is_doubtful(of_one_number) else self.gaps, number, number)
+                self.tried[number] = {one.holder for one in of_one_number}
         self.previous = number
 
     def void(self, voided: ranges.Ranges, in_this_month: ranges.Ranges, known: ranges.Ranges) -> None:

@@ -41,6 +41,11 @@ def issuer_and_month(key: str) -> tuple[str, str | None]:
     return issuer, f"20{yymm[:2]}-{yymm[2:]}" if "01" <= yymm[2:] <= "12" else None
 
 
+def issuer_in(key: str | None) -> str | None:
+    """Of a key of any kind. None unless it is well-formed."""
+    return issuer_and_month(key)[0] if key and (_is_sefaz_key(key) or _is_nfse_key(key)) else None
+
+
 def state(key: str) -> str | None:
     """The state in a well-formed key, such as SP."""
     return _STATES.get(key[:2])

@@ -63,7 +63,7 @@ def stored_fact(delivery: Delivery) -> Fact | None:
     """The fact in a delivery that was accepted once. None if only an earlier release could read it."""
     try:
         address = locate(delivery)
-        return None if address.becomes == "notice" else read_fact(delivery, address)
+        return None if address.becomes in ("notice", "action") else read_fact(delivery, address)
     except UnreadableError:
         return None
 

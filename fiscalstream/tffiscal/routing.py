@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from fiscalstream import subjects
 from fiscalstream.delivery import Delivery
-from fiscalstream.lifecycle import reports
+from fiscalstream.lifecycle import actions, reports
 from fiscalstream.tffiscal import values
 from fiscalstream.tffiscal.catalogue import EVENT_TYPES, kind_named
 from fiscalstream.tffiscal.values import Json, RoundedError, UnreadableError, Why, identifier, text
@@ -16,7 +16,7 @@ class Address(NamedTuple):
     """`names` is (kind, company, id) for a result, (access key,) for a keyed event, and empty otherwise."""
 
     key: str
-    becomes: Literal["result", "keyed", "notice", "report"]
+    becomes: Literal["result", "keyed", "notice", "report", "action"]
     names: tuple[str, ...]
     event_id: str
     event_type: str
@@ -28,6 +28,9 @@ def locate(delivery: Delivery, *, exactly: bool = False) -> Address:
     """Raises UnreadableError where the delivery names nothing."""
     if delivery.origin == reports.ORIGIN:
         return _locate_report(delivery)
+    if delivery.origin == actions.ORIGIN:
+        action = actions.parse(delivery.body)
+        return Address(action.key, "action", (), action.id, f"fiscalstream.{action.type}", {})
     try:
         return _locate(delivery, (values.parse_exactly if exactly else values.parse)(delivery.body))
     except RoundedError:

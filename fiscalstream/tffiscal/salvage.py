@@ -16,10 +16,10 @@ _KEY_NAMES = ("chave", "chaveAcesso", "nfeChaveAcesso")
 
 
 def named_subjects(delivery: Delivery) -> list[str]:
-    """Never raises. A notice names none, since it could change no status."""
+    """Never raises. A notice or an action names none, since it could change no status."""
     with suppress(Exception):  # even a bug in the reader, which may have caused the dead letter
         address = locate(delivery)
-        return [] if address.becomes == "notice" else [address.key]
+        return [] if address.becomes in ("notice", "action") else [address.key]
     found = _members(delivery.body)
     event = EVENT_TYPES.get(found.get("event_type") or delivery.event_type)
     if not delivery.app or (event and event.becomes == "notice"):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from fiscalstream.delivery import Delivery
 from fiscalstream.kafka.records import Hop, HopKind
-from fiscalstream.lifecycle import reports
+from fiscalstream.lifecycle import actions, reports
 from fiscalstream.lifecycle.facts import Fact
 from fiscalstream.tffiscal.reader import read_fact
 from fiscalstream.tffiscal.routing import Address, hash_key, locate
@@ -134,6 +134,13 @@ class Undo:
     batch: str
 
 
+@dataclass(slots=True)
+class Act:
+    """Somebody's action on what the record's key names, or its undoing."""
+
+    action: actions.Action | actions.ActionUndone
+
+
 Input = (
     Event
     | Notice
@@ -150,6 +157,7 @@ Input = (
     | Broadcast
     | Mark
     | Undo
+    | Act
 )
 
 
@@ -188,7 +196,7 @@ def read_input(record: InputRecord) -> Input:
             return Undo(report.batch)
 
 
-def _delivered(record: InputRecord) -> Event | Notice | WrongKey | BookEntry | Broadcast:
+def _delivered(record: InputRecord) -> Event | Notice | WrongKey | BookEntry | Broadcast | Act:
     try:
         address = locate(record.delivery)
     except UnreadableError:
@@ -202,6 +210,8 @@ def _delivered(record: InputRecord) -> Event | Notice | WrongKey | BookEntry | B
             return Broadcast(HopKind.UNDO_BATCH, record.delivery.received_at)
         if isinstance(report, reports.RangeVoided | reports.IssuerNamed):
             return BookEntry(report)
+    if address.becomes == "action":
+        return Act(actions.parse(record.delivery.body))
     return Notice(address) if address.becomes == "notice" else Event(read_fact(record.delivery, address))
 
 

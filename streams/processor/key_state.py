@@ -31,6 +31,7 @@ class KeyState:
         self.undone = Undone()
         self.dead_letters: dict[str, bool] = {}  # by body hash: whether it is still open
         self.unreadable: set[str] = set()  # the open dead letters of other keys that name this subject
+        self.actions: dict[str, bool] = {}  # by id: whether it stands
         self.last: State | None = None  # as last published, whatever today's rules would make of it
         self.version_floor = 0  # what the next version must be above, after a restore
         self.size = 0  # in rows, of which a large one counts as several
@@ -85,6 +86,8 @@ class KeyState:
                 self.unreadable.add(row.name)
             case "readable":
                 self.unreadable.discard(row.name)
+            case "action" | "action-undone":
+                self.actions[row.name] = row.type == "action"
 
     def _fold_in(self, fact: Fact) -> None:
         if self.fold and not (fact.batch and self.undone.covers(fact.batch, fact.received_at)):

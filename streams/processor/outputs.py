@@ -7,7 +7,7 @@ from fiscalstream.kafka.installation import Installation
 from fiscalstream.kafka.records import CLOUD_EVENT, Hop, HopKind
 from fiscalstream.kafka.sender import Outgoing
 from fiscalstream.tffiscal.salvage import named_subjects
-from streams.processor import imports, join
+from streams.processor import actions, imports, join
 from streams.processor.key_state import KeyState
 from streams.store.partition import PartitionStore
 from streams.store.row import Row
@@ -56,6 +56,8 @@ def _hops(
             yield from (_claim(result, access_key) for access_key, result in imports.results_in_block(store, row))
         case "undone-batch":
             yield from ((subject, row, Hop(HopKind.UNDO)) for subject in store.subjects_in_batch(row.name))
+        case "action" | "action-undone":
+            yield from actions.to_dead_letter(store, row)
         case _:
             yield from join.holdings(row, state)
             yield from _to_named_subjects(row)

@@ -16,7 +16,7 @@ from fiscalstream.kafka.version_steps import floor_at
 from fiscalstream.logs import RateLimitedLog
 from fiscalstream.tffiscal.routing import key_for
 from fiscalstream.tffiscal.values import UnreadableError, Why
-from streams.processor import dead_letters, events, imports, inputs, join, outputs, rederive
+from streams.processor import actions, dead_letters, events, imports, inputs, join, outputs, rederive
 from streams.processor.checkpoint import recreated
 from streams.processor.inputs import Input, InputRecord, read_input
 from streams.processor.key_state import KeyState
@@ -70,6 +70,8 @@ def decide(record: InputRecord, state: KeyState, given: Input, batch: WriteBatch
             return imports.mark(record, batch, given.type, given.name)
         case inputs.Undo():
             return imports.undo(record, state, given.batch)
+        case inputs.Act():
+            return actions.keep(record, state, given.action)
 
 
 class Processor:

@@ -1,8 +1,8 @@
 """A month's books and its rows for export, put together from all partitions by the rules in `lifecycle.books`."""
 
 import re
-from bisect import bisect_left
-from collections.abc import AsyncIterator
+from bisect import bisect_left, bisect_right
+from collections.abc import AsyncIterator, Callable
 from itertools import groupby
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from streams.queries.router import Views
 _NAMES = ("subject", "app", "kind", "company_id", "id", "version", "updated_at")
 
 
-class _Book(NamedTuple):
+class StoredBook(NamedTuple):
     id: BookId
     names: list[str]  # under which it is stored
     low: int  # the month's numbers lie between these two
@@ -34,35 +34,41 @@ async def summaries(router: Views, month: str, wanted: BookFilters) -> Listing:
     """Items in the shape of `fiscalstream.models.Book`."""
     items: list[str] = []
     (last,) = cursors.read("books", wanted.cursor, str) or [""]
-    async for book in _books(router, month, wanted, after=last):
+    async for book in stored_books(router, month, wanted, after=last):
         if len(items) == wanted.limit:
             return Listing(items, cursors.write("books", [last]))
-        summary, _ = await _summary(router, book, month)
-        if summary.counts or summary.gaps or summary.doubtful or summary.voided:
-            items.append(orjson.dumps(_as_book(book, summary)).decode())
+        summary, _ = await summary_of(router, book, month)
+        if not summary.is_empty:
+            items.append(orjson.dumps(as_book(book, summary)).decode())
         last = book.id.name
     return Listing(items, None)
 
 
 async def rows(router: Views, month: str, wanted: IssuerFilters) -> AsyncIterator[list[State]]:
     """One document for each access key that used up a number, in the order of the books, a page at a time."""
-    async for book in _books(router, month, wanted):
-        async for page in _numbers(router, book, documents_of=month):
-            yield [_row(book.id, one) for number in page for one in used_keys(number) if one.month == month]
+    async for book in stored_books(router, month, wanted):
+        async for page in numbers_of(router, book, "numbers", documents_of=month):
+            yield [row(book.id, one) for number in page for one in used_keys(number) if one.month == month]
 
 
 async def voids(router: Views, month: str, wanted: IssuerFilters) -> AsyncIterator[State]:
-    """Each imported range with a number that the month's books list as voided: its report, and its `app`."""
-    async for book in _books(router, month, wanted):
+    """Each range with a number that the month's books list as voided: as the view gives it, and its `app`."""
+    async for book in stored_books(router, month, wanted):
         if book.has_voids:
-            summary, found = await _summary(router, book, month)
+            summary, found = await summary_of(router, book, month)
             for void in found:
-                after = bisect_left(summary.voided, void["first"], key=itemgetter(1))
-                if after < len(summary.voided) and summary.voided[after][0] <= void["last"]:
+                if voided_by(void, summary):
                     yield {"app": book.id.app} | void
 
 
-async def _books(router: Views, month: str, wanted: IssuerFilters, after: str = "") -> AsyncIterator[_Book]:
+def voided_by(void: State, summary: MonthSummary) -> ranges.Ranges:
+    """Those of its numbers that the month lists as voided."""
+    start = bisect_left(summary.voided, void["first"], key=itemgetter(1))
+    end = bisect_right(summary.voided, void["last"], key=itemgetter(0))
+    return ranges.common(summary.voided[start:end], [[void["first"], void["last"]]])
+
+
+async def stored_books(router: Views, month: str, wanted: IssuerFilters, after: str = "") -> AsyncIterator[StoredBook]:
     """A series with no result may be a supplier's. It is left out, unless it was imported and its issuer is ours."""
     if not re.fullmatch(MONTH, month):
         raise BadRequestError("the month must be written as YYYY-MM, such as 2026-12")
@@ -77,15 +83,14 @@ async def _books(router: Views, month: str, wanted: IssuerFilters, after: str = 
             columns = ([n for n in column if n is not None] for column in zip(*bounds, strict=True))
             lows, highs, own, imported, has_voids = columns
             if any(own) or (any(imported + has_voids) and (book.app, book.issuer) in ours):
-                yield _Book(book, names, min(lows, default=0), max(highs, default=NO_NUMBER), any(has_voids))
+                yield StoredBook(book, names, min(lows, default=0), max(highs, default=NO_NUMBER), any(has_voids))
 
 
-async def _numbers(router: Views, book: _Book, documents_of: str | None) -> AsyncIterator[list[list[Sighting]]]:
+async def numbers_of(router: Views, book: StoredBook, view: str, **of: Any) -> AsyncIterator[list[list[Sighting]]]:
     """Pages of numbers, each with all its entries. Only those with no number may be split between pages."""
     unfinished: list[Sighting] = []
-    of = {"names": book.names, "low": book.low, "high": book.high, "documents_of": documents_of}
-    async for page in router.pages("numbers", None, **of):
-        found = unfinished + [Sighting._make((*position, document)) for position, document in page]
+    async for page in router.pages(view, None, names=book.names, low=book.low, high=book.high, **of):
+        found = unfinished + [Sighting._make((*position, more)) for position, more in page]
         numbers = [list(group) for _, group in groupby(found, attrgetter("number"))]
         unfinished = numbers.pop() if numbers[-1][0].number != NO_NUMBER else []  # it may go on in the next page
         yield numbers
@@ -93,13 +98,20 @@ async def _numbers(router: Views, book: _Book, documents_of: str | None) -> Asyn
         yield [unfinished]
 
 
-async def _summary(router: Views, book: _Book, month: str) -> tuple[MonthSummary, list[State]]:
-    """With the voided ranges that may concern it."""
+async def summary_of(
+    router: Views, book: StoredBook, month: str, on_used: Callable[[Sighting], None] | None = None
+) -> tuple[MonthSummary, list[State]]:
+    """With the voided ranges that may concern it. `on_used` gets each key that it counts, with its XML's contents."""
     before = await router.collect("number_before", names=book.names, number=book.low)
     summary = MonthSummary(month, book.id.has_gaps, max(before, default=None))
-    async for page in _numbers(router, book, documents_of=None):
+    view, of = ("numbers_with_contents", {}) if on_used else ("numbers", {"documents_of": None})
+    async for page in numbers_of(router, book, view, **of):
         for number in page:
             summary.add(number)
+            if on_used:
+                for one in used_keys(number):
+                    if one.month == month:
+                        on_used(one)
     if not book.has_voids:
         return summary, []
     found = await router.collect("voids", names=book.names, low=max(before, default=0), high=book.high, month=month)
@@ -109,12 +121,17 @@ async def _summary(router: Views, book: _Book, month: str) -> tuple[MonthSummary
         ranges.union((void["first"], void["last"]) for is_of_month, void in found if is_of_month),
         [[min(known), max(known)]] if known else [],
     )
-    ranked = sorted((void for _, void in found), key=lambda void: (files.trust(void["signature"]), void["sha256"]))
+    ranked = sorted((void for _, void in found), key=_merit)
     best = {(void["first"], void["last"]): void for void in ranked}
     return summary, [best[numbers] for numbers in sorted(best)]
 
 
-def _as_book(book: _Book, summary: MonthSummary) -> dict[str, Any]:
+def _merit(void: State) -> tuple[int, str, str]:
+    """Of two voids of one range, that with the better XML is shown."""
+    return files.trust(void["signature"]), void["sha256"] or "", void["action"] or ""
+
+
+def as_book(book: StoredBook, summary: MonthSummary) -> dict[str, Any]:
     return {
         "app": book.id.app,
         "issuer_tax_id": None if book.id.company_id else book.id.issuer,
@@ -131,9 +148,9 @@ def _as_book(book: _Book, summary: MonthSummary) -> dict[str, Any]:
     }
 
 
-def _row(book: BookId, one: Sighting) -> State:
+def row(book: BookId, one: Sighting) -> State:
     """For a key that the document does not show: the document's names, and what is known of that key."""
-    document: State = orjson.loads(one.document or "")
+    document: State = orjson.loads(one.more)
     is_shown = document["access_key"] == one.key if one.key else one.standing != DENIED
     if is_shown:
         return document

@@ -8,11 +8,13 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import orjson
 
 from fiscalstream.filters import (
+    ActionFilters,
+    AttentionCriteria,
     AttentionFilters,
     ChangeFilters,
     DeadLetterFilters,
@@ -22,9 +24,12 @@ from fiscalstream.filters import (
     Paging,
 )
 from fiscalstream.lifecycle import files, keys
+from fiscalstream.lifecycle.actions import ListName
 from fiscalstream.lifecycle.fields import State
+from fiscalstream.settings import Settings
+from fiscalstream.tffiscal.access_key import issuer_in
 from fiscalstream.times import from_millis, to_millis
-from streams.queries import cursors, issuers, rejections
+from streams.queries import cursors, issuers, settled
 from streams.queries.changes import Reader
 from streams.queries.following import Following
 from streams.queries.router import Page, Views
@@ -41,17 +46,31 @@ class Listing(NamedTuple):
         return orjson.dumps({"items": [orjson.Fragment(item) for item in self.items], "next": self.next})
 
 
+class Patience(NamedTuple):
+    """In milliseconds: until an offline note is overdue, and until an expected document has no answer."""
+
+    offline_limit: int
+    answer_limit: int
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(int(settings.offline_overdue_hours * HOUR), int(settings.no_answer_minutes * 60_000))
+
+
 class Queries:
     """For one request. What is outside `scope` does not exist here, whichever method or view is asked.
 
     Every method may raise TryAgainError, and one that takes a cursor BadRequestError.
     """
 
-    def __init__(self, router: Views, following: Following, offline_overdue_hours: float, scope: Scope) -> None:
+    def __init__(self, router: Views, following: Following, patience: Patience, scope: Scope) -> None:
         self.router = router if scope == EVERYTHING else ScopedRouter(router, scope)
         self._with_companies = partial(issuers.with_companies, router)
         self._following, self._scope = following, scope
-        self._overdue_after = int(offline_overdue_hours * HOUR)
+        self._patience = patience
+
+    async def scope_with_companies(self) -> Scope:
+        return await self._with_companies(self._scope)
 
     async def sieve(self, issuer_tax_id: str | None = None) -> Callable[[State], bool]:
         """Tells whether a published document is in the scope, and if `issuer_tax_id` is given, of that issuer.
@@ -59,7 +78,7 @@ class Queries:
         A document that names no issuer is judged by what is known of its company now. So before judging one that
         was published later, get a new sieve. Where issuers matter, that takes two questions to every worker.
         """
-        scope = await self._with_companies(self._scope)
+        scope = await self.scope_with_companies()
         wanted = await self._with_companies(Scope.of(None, [issuer_tax_id] if issuer_tax_id else None))
         return lambda document: scope.has_document(document) and wanted.has_issuer(issuer_of(document))
 
@@ -136,25 +155,56 @@ class Queries:
         return await self._list("notices", wanted, 1, filters=wanted.given())
 
     async def dead_letters(self, wanted: DeadLetterFilters) -> Listing:
-        return await self._list("dead_letters", wanted, 1, app=wanted.app, name=wanted.id)
+        return await self._list("dead_letters", wanted, 1, app=wanted.app, name=wanted.id, subject=wanted.subject)
 
     async def attention(self, wanted: AttentionFilters) -> Listing:
-        after = cursors.read("attention", wanted.cursor, int, int)
-        of: dict[str, Any] = {"filters": await self._given(wanted), **self._clock()}
+        order = wanted.order or "oldest"
+        after = cursors.read("attention", wanted.cursor, *[int] * (4 if order == "urgent" else 2))
+        of = await self._for_attention(wanted)
         entries: list[Any] = []
         while True:
-            page, after = await self.router.page("attention", after, max(wanted.limit, 100), **of)
-            entries += await rejections.unsettled(self.router, page)
+            page, after = await self.router.page("attention", after, max(wanted.limit, 100), order=order, **of)
+            entries += await settled.unsettled(self.router, page)
             if after is None or len(entries) > wanted.limit or (entries and len(page) < wanted.limit):
-                return _listing("attention", Page(entries, after), wanted.limit)
+                items, cursor = _listing("attention", Page(entries, after), wanted.limit)
+                return Listing(await settled.completed(self.router, items), cursor)
 
-    async def attention_counts(self) -> Counter[str]:
-        counts: Counter[str] = Counter()
-        for why, n in await self.router.collect("attention_counts", **self._clock()):
+    async def entries_of(self, subjects: list[str]) -> dict[str | None, State]:
+        """The attention entries of these subjects. A failed e-mail's has its key's `issuer`, and no document."""
+        of, found = await self._for_attention(AttentionCriteria()), {}
+        of["filters"] = {"subject": subjects}
+        async for page in self.router.pages("attention", order="oldest", **of):
+            for _, (item, link) in await settled.unsettled(self.router, page):
+                entry = orjson.loads(item)
+                found[entry["subject"]] = entry | {"issuer": "email" in link and issuer_in(link["email"][3])}
+        return found
+
+    async def attention_totals(self, wanted: AttentionCriteria | None = None) -> tuple[Counter[str], Counter[str]]:
+        """By reason: all entries, and those that are overdue."""
+        of = await self._for_attention(wanted or AttentionCriteria())
+        found = await self.router.collect("attention_counts", **of)
+        async for page in self.router.pages("linked_attention", **of):
+            found += [(*kind, 1) for _, (kind, _) in await settled.unsettled(self.router, page)]
+        counts, overdue = Counter[str](), Counter[str]()
+        for why, is_overdue, n in found:
             counts[why] += n
-        async for page in self.router.pages("numbered_rejections"):
-            counts.update(why for _, why in await rejections.unsettled(self.router, page))
-        return counts
+            overdue[why] += n * is_overdue
+        return counts, +overdue
+
+    async def attention_counts(self, wanted: AttentionCriteria | None = None) -> Counter[str]:
+        return (await self.attention_totals(wanted))[0]
+
+    async def actions(self, name: ListName, wanted: ActionFilters) -> Listing:
+        return await self._list("actions", wanted, 1, name=name, filters=await self._given(wanted))
+
+    async def actions_by(self, name: ListName, column: str, wanted: list[str]) -> list[tuple[State, str, str]]:
+        """See `views.actions.actions_by`."""
+        return await self.router.collect("actions_by", name=name, column=column, wanted=wanted)
+
+    async def issuer_names(self) -> dict[str, str]:
+        """By tax id, as the XML of its latest note has it."""
+        found = await self.router.collect("issuer_names")
+        return {issuer: name for _, issuer, _, name in sorted(found, key=lambda one: one[2:])}
 
     async def feed(self) -> dict[str, Any]:
         """In the shape of `fiscalstream.models.Feed`."""
@@ -185,9 +235,10 @@ class Queries:
             "dead_letters": sum(totals["dead_letters"] for totals in partitions),
         }
 
-    def _clock(self) -> dict[str, Any]:
-        now = _now()
-        return {"overdue_before": now - self._overdue_after, "now": now}
+    async def _for_attention(self, wanted: AttentionCriteria) -> dict[str, Any]:
+        filters = await self._given(wanted) | ({"subject": [wanted.subject]} if wanted.subject else {})
+        clock = {"now": _now(), **self._patience._asdict()}
+        return {"filters": filters, "clock": clock, "voided": await settled.voided_ranges(self.router)}
 
     async def _given(self, wanted: Filters) -> dict[str, Any]:
         """A filter by issuer also finds documents that name no issuer, if their company is known to belong to it."""

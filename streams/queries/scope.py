@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from fiscalstream.lifecycle.books import BookId, stand_in_for
 from fiscalstream.lifecycle.fields import State
-from fiscalstream.tffiscal import access_key
+from fiscalstream.tffiscal.access_key import issuer_in
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,10 @@ class Scope:
     def has_key(self, key: str | None) -> bool:
         return self.issuers is None or issuer_in(key) in self.issuers
 
+    def has_action(self, app: str, issuers: list[str]) -> bool:
+        """One that is about no issuer, such as a dead letter's dismissal, takes a token that sees them all."""
+        return all(self.has(app, issuer) for issuer in issuers) if issuers else self.has(app, None)
+
     def has_book(self, name: str) -> bool:
         book = BookId.named(name)
         return self.has(book.app, book.issuer)
@@ -54,10 +58,3 @@ def issuer_of(document: State) -> str | None:
     """The tax id that it names, or else its company, if it has one."""
     company = document["company_id"]
     return document["issuer_tax_id"] or (stand_in_for(document["app"], company) if company else None)
-
-
-def issuer_in(key: str | None) -> str | None:
-    """None unless the key is well-formed."""
-    if key and access_key.is_well_formed("nfse" if len(key) == 50 else "nfe", key):
-        return access_key.issuer_and_month(key)[0]
-    return None

@@ -9,6 +9,7 @@ from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
 
+import orjson
 import zstandard
 
 from fiscalstream.errors import NeedsOperatorError
@@ -32,7 +33,8 @@ def open_for_writing(path: Path, installation_id: str, cache_bytes: int) -> sqli
         f"PRAGMA cache_size = {-cache_bytes // 1024}; PRAGMA wal_autocheckpoint = 2048; "
         f"PRAGMA journal_size_limit = {16 * MIB}"
     )
-    db.create_function("terms_of_document", 1, _terms_of_document)  # for a migration that indexes again
+    db.create_function("terms_of_document", 1, _terms_of_document)  # these two, for a migration that indexes again
+    db.create_function("contents_of_document", 1, _contents_of_document)
     (layout,) = db.execute("PRAGMA user_version").fetchone()
     for number, script in sorted(MIGRATIONS.items()):
         if number > layout:
@@ -47,6 +49,11 @@ def open_for_writing(path: Path, installation_id: str, cache_bytes: int) -> sqli
 def _terms_of_document(row: bytes) -> str:
     found = entries.of_document(document_in(row))
     return found.terms if found else ""
+
+
+def _contents_of_document(row: bytes) -> str:
+    found = entries.of_document(document_in(row))
+    return orjson.dumps([(found.app, *entries.contents_of(key)) for key in found.with_xml] if found else []).decode()
 
 
 def open_for_reading(path: Path) -> sqlite3.Connection:

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from fiscalstream import subjects
-from fiscalstream.lifecycle import attention, books, facts, reports
+from fiscalstream.lifecycle import actions, attention, books, facts, reports
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.lifecycle.fold import names_key
+from fiscalstream.tffiscal import access_key
 from fiscalstream.tffiscal.reader import may_be_rejection, stored_fact
 from fiscalstream.times import to_millis
 from streams.store import terms
@@ -19,8 +20,9 @@ class DocumentEntries(NamedTuple):
     status: str
     company: str | None  # as books.stand_in_for names it
     updated: int
-    attention: tuple[object, ...] | None  # the table's columns after `seq`
+    needs_attention: State | None  # the document, if so. Its other rows have a say too: see `attention_index.py`
     numbers: list[books.Entry]
+    with_xml: tuple[State, ...]  # those of the document and its other keys whose XML is held
 
 
 class RowEntries(NamedTuple):
@@ -29,6 +31,7 @@ class RowEntries(NamedTuple):
     notice_terms: str = ""
     imported_key: str = ""  # the access key that an imported result names
     voided: tuple[str, int, int, str] | None = None
+    action: actions.Action | None = None
 
 
 def entries_of(row: Row) -> RowEntries:
@@ -37,6 +40,11 @@ def entries_of(row: Row) -> RowEntries:
     delivery, document = row.delivery, row.document()
     if row.type == "voided" and isinstance(report := reports.parse(delivery.body), reports.RangeVoided):
         return RowEntries(voided=books.entry_of_void(delivery.app, report, delivery.received_at))
+    if row.type == "action":
+        action = actions.taken_in(delivery)
+        if isinstance(action, actions.Voided):
+            return RowEntries(action=action, voided=books.entry_of_void(delivery.app, action, delivery.received_at))
+        return RowEntries(action=action)
     is_worth_reading = row.type == "event" and may_be_rejection(delivery.body) and row.reason != UNDONE
     found = RowEntries(of_document(document) if document else None, rejection_in(row) if is_worth_reading else None)
     fact = stored_fact(delivery) if delivery.origin == "import" and row.type == "event" else None
@@ -55,21 +63,21 @@ def of_document(document: State) -> DocumentEntries | None:
         document["status"],
         company,
         to_millis(document["updated_at"]),
-        _attention(document, issuer),
+        document if attention.need_of(document) else None,
         books.entries_of_document(document),
+        _with_xml(document) if document["files"] or document["other_keys"] else (),
     )
 
 
-def _attention(document: State, issuer: str | None) -> tuple[object, ...] | None:
-    need = attention.need_of(document)
-    if need is None:
-        return None
-    numbered: tuple[object, ...] = None, None, None
-    entry = books.entry_of(document, document, books.ATTEMPT) if need.is_rejection else None
-    if entry and entry.number != books.NO_NUMBER:
-        numbered = entry.book, entry.number, document["issued_at"] and to_millis(document["issued_at"])
-    xml_due = need.xml_due and to_millis(need.xml_due)
-    return to_millis(need.since), need.why, need.is_offline, document["app"], issuer, *numbered, xml_due
+def _with_xml(document: State) -> tuple[State, ...]:
+    keys = (document, *document["other_keys"])
+    return tuple(key for key in keys if any(file["kind"] == "xml" for file in key["files"]))
+
+
+def contents_of(key: State) -> tuple[str | None, ...]:
+    """Of one in `with_xml`: the columns of the table `contents`, then its issuer, that one's name and its date."""
+    issuer = access_key.issuer_in(key["access_key"])
+    return key["access_key"], key["total"], key["direction"], issuer, key["issuer_name"], key["issued_at"] or ""
 
 
 def rejection_in(row: Row) -> tuple[str, books.Entry] | None:

@@ -7,9 +7,11 @@ import sqlite3
 from collections import Counter, defaultdict
 
 from fiscalstream.lifecycle import books
+from fiscalstream.lifecycle.actions import Dismissed, Expected
 from fiscalstream.times import to_millis
 from streams.store import entries
-from streams.store.entries import DocumentEntries
+from streams.store.attention_index import AttentionIndex
+from streams.store.entries import DocumentEntries, RowEntries
 from streams.store.import_index import DELETE_NUMBER, INSERT_NUMBER, INSERT_REJECTED_KEY, ImportIndex
 from streams.store.row import Row, document_in
 
@@ -20,6 +22,7 @@ class Index:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         self.imports = ImportIndex(db)
+        self.attention = AttentionIndex(db)
         # By subject: the seq, the id of the latest row, its entries, and whether the index holds an older version.
         self._documents: dict[str, tuple[int, int, DocumentEntries | None, bool]] = {}
         self._numbers: list[tuple[int, str | None, books.Entry]] = []  # each with its seq and company
@@ -55,6 +58,22 @@ class Index:
     def resolved(self, row: Row) -> None:
         self._db.execute("DELETE FROM dead_letters WHERE subject = ? AND name = ?", (row.subject, row.name))
 
+    def action(self, seq: int, row_id: int, row: Row, found: RowEntries) -> None:
+        action = found.action
+        assert action is not None
+        subject = row.subject if isinstance(action, Dismissed | Expected) else None
+        values = seq, row_id, action.id, action.request, action.listed_in, row.delivery.app, subject
+        self._db.execute("INSERT INTO actions VALUES (?, ?, ?, ?, ?, ?, ?, NULL)", values)
+        if found.voided:
+            self._db.execute("INSERT INTO voids VALUES (?, ?, ?, ?, ?, '', 0)", (row_id, *found.voided))
+        if subject:
+            self.attention.stale.add(subject)
+
+    def action_undone(self, row_id: int, row: Row) -> None:
+        self._db.execute("DELETE FROM voids WHERE row IN (SELECT row FROM actions WHERE id = ?)", (row.name,))
+        self._db.execute("UPDATE actions SET undone_row = ? WHERE id = ?", (row_id, row.name))
+        self.attention.stale.add(row.subject)
+
     def arrival(self, row: Row) -> None:
         delivery = row.delivery
         if delivery.origin == "webhook":
@@ -71,13 +90,14 @@ class Index:
             "INSERT INTO counts VALUES (?, ?, ?, ?) ON CONFLICT (app, kind, status) DO UPDATE SET n = n + excluded.n",
             [(*name, n) for name, n in self._counts.items() if n],
         )
+        self.attention.write(self._documents)
         for gathered in (self._documents, self._numbers, self._notices, self._counts, self._arrivals):
             gathered.clear()
 
     def _write_documents(self) -> None:
         terms: list[tuple[object, ...]] = []
         documents: list[tuple[object, ...]] = []
-        attention, counted = [], []
+        counted = []
         # By seq, because FTS5 starts a new segment whenever a row's id is below the last one's.
         for seq, row_id, new, is_indexed in sorted(self._documents.values()):
             old_terms, new_terms = self._withdraw(seq) if is_indexed else "", new.terms if new else ""
@@ -88,17 +108,31 @@ class Index:
                     terms.append((None, seq, new_terms))
             if new is None:
                 self._db.execute("DELETE FROM documents WHERE seq = ?", (seq,))
+                self.attention.stale.add(self._subject_of(row_id))
                 continue
             counted.append(new[1:4])
             documents.append((seq, row_id, new.updated))
-            if new.attention:
-                attention.append((seq, *new.attention))
+            if new.needs_attention:
+                self.attention.needy.append((seq, new.needs_attention))
+            for key in new.with_xml:
+                self._write_contents(seq, new.app, *entries.contents_of(key))
             for entry in new.numbers:
                 self._numbers.append((seq, new.company, entry))
         self._counts.update(counted)
         self._many("INSERT INTO document_terms (document_terms, rowid, terms) VALUES (?, ?, ?)", terms)
         self._many("INSERT OR REPLACE INTO documents VALUES (?, ?, ?)", documents)
-        self._many("INSERT INTO attention VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", attention)
+
+    def _write_contents(self, seq: int, app: str, *contents: str | None) -> None:
+        self._db.execute("INSERT INTO contents VALUES (?, ?, ?, ?)", (seq, *contents[:3]))
+        if all(contents[3:5]):
+            self._db.execute(
+                "INSERT INTO issuer_names VALUES (?, ?, ?, ?) ON CONFLICT (app, issuer) DO UPDATE "
+                "SET name = excluded.name, at = excluded.at WHERE (excluded.at, excluded.name) > (at, name)",
+                (app, *contents[3:]),
+            )
+
+    def _subject_of(self, row_id: int) -> str:
+        return str(self._db.execute("SELECT subject FROM rows WHERE id = ?", (row_id,)).fetchone()[0])
 
     def _withdraw(self, seq: int) -> str:
         """Takes the indexed version of a document out of the counts, attention and the books. Returns its terms."""
@@ -108,8 +142,10 @@ class Index:
         if not old:
             return ""
         self._counts[old.app, old.kind, old.status] -= 1
-        if old.attention:
-            self._db.execute("DELETE FROM attention WHERE seq = ?", (seq,))
+        if old.needs_attention:
+            self._db.execute("DELETE FROM attention WHERE subject = ?", (old.needs_attention["subject"],))
+        if old.with_xml:
+            self._db.execute("DELETE FROM contents WHERE seq = ?", (seq,))
         self._many(DELETE_NUMBER, [(*entry[:5], seq) for entry in old.numbers])
         return str(old.terms)
 

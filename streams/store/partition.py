@@ -16,8 +16,10 @@ from zlib import crc32
 import orjson
 
 from fiscalstream.errors import NeedsOperatorError
+from fiscalstream.lifecycle import emails
 from fiscalstream.lifecycle.fields import State
 from streams.store import database, terms
+from streams.store.attention_index import NEWS
 from streams.store.entries import RowEntries, entries_of
 from streams.store.index import Index
 from streams.store.row import Row, decode, document_in, expected_position
@@ -51,6 +53,7 @@ class PartitionStore:
         self._new_rows: list[tuple[int, str, int, str, int, bytes]] = []
         self._readers: SimpleQueue[sqlite3.Connection] = SimpleQueue()
         self._is_closed = False
+        self._index.attention.catch_up()
 
     def restore(self, records: Iterable[tuple[int, bytes]]) -> None:
         """Takes in changelog records by offset, in order. Those that it has seen may come again."""
@@ -192,6 +195,8 @@ class PartitionStore:
             is_first = not seq  # after a restore, a first version is not 1
             seq = seq or self._new_seq(row)
             index.document(row.subject, seq, self._last_id, entries.document, is_first=is_first)
+        elif row.type in NEWS:
+            index.attention.touched.add(row.subject)
         if entries.rejection:
             index.rejection(seq or index.seq_of(row.subject), *entries.rejection)
         if row.delivery.origin != "webhook":
@@ -202,10 +207,16 @@ class PartitionStore:
             case "notice":
                 index.arrival(row)
                 index.notice(self._new_seq(row), self._last_id, row.delivery.app, entries.notice_terms)
+                if row.event_type == emails.FAILED:
+                    index.attention.stale.add(row.subject)
             case "dead":
                 index.dead_letter(self._new_seq(row), self._last_id, row)
             case "resolved":
                 index.resolved(row)
+            case "action":
+                index.action(self._new_seq(row), self._last_id, row, entries)
+            case "action-undone":
+                index.action_undone(self._last_id, row)
             case "block" | "undone-batch":
                 self.has_marks = True
             case "rules" if row.name == "all":

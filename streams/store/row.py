@@ -8,6 +8,7 @@ A row is written once. It marks an event as seen, is an entry of the history, an
 
 From format 2 on, the array ends with the version of the rules that wrote the row. Format 1 was written by rules 1.
 Format 3 has the same bytes, and adds the archive's reports and the types of row from "released" on.
+Format 4 adds actions, and their two types of row.
 
 A row that landed at any other offset was computed without some row before it, by a worker that had been
 replaced or in a retry. It is fenced: never stored, and its record never published.
@@ -28,7 +29,7 @@ from fiscalstream.kafka.records import Hop, HopKind
 from fiscalstream.lifecycle.fields import State, with_defaults
 from fiscalstream.lifecycle.fold import RULES_VERSION
 
-FORMAT = 3
+FORMAT = 4
 _PREFIX = struct.Struct(">BQ")
 # Text that nearly every row holds. Part of the format: no byte of it may ever change.
 _DICTIONARY = zstandard.ZstdCompressionDict(
@@ -57,6 +58,8 @@ RowType = Literal[
     "block",  # this partition's mark of that block
     "undone-batch",  # and of that batch
     "undone",  # the subject's records of a batch no longer count, named by the batch
+    "action",  # a dismissal, a void or an expectation, named by its id
+    "action-undone",  # the end of that action
 ]
 # The reasons of an imported fact's row: another run had brought it, or its batch was undone before it was applied.
 REPEAT, UNDONE = "repeat", "undone"

@@ -18,7 +18,7 @@ def _letters(criteria: type[Filters]) -> dict[str, str]:
 
 # A term is a filter's letter and then its value in hexadecimal, so no text can be read as query syntax.
 _OF_DOCUMENTS, _OF_NOTICES = _letters(DocumentCriteria), _letters(NoticeCriteria)
-_LETTERS = _OF_DOCUMENTS | _OF_NOTICES
+_LETTERS = _OF_DOCUMENTS | _OF_NOTICES | {"id_any_case": _OF_DOCUMENTS["id"]}
 _SHARED = ("app", "kind", "company_id", "status", "clearance", "month", "series")  # cached, as many have the same
 _OWN = tuple(name for name in _OF_DOCUMENTS if name not in (*_SHARED, "issuer_tax_id", "flag"))
 # A day of issue is this letter and YYYYMMDD, so that a range of days is a few prefixes.
@@ -86,4 +86,6 @@ def _day_term(hour_in_utc: str) -> str:
 def _term(name: str, value: str) -> str:
     if name in ("number", "series"):
         value = without_leading_zeros(value)
+    elif name in ("id", "id_any_case"):  # the view compares the case
+        value = value.upper()
     return _LETTERS[name] + value.encode().hex()

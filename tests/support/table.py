@@ -15,7 +15,7 @@ from streams.processor.pipeline import Pipeline
 from streams.queries import topic_reader
 from streams.queries.following import Following
 from streams.queries.local_queries import LocalQueries
-from streams.queries.queries import Queries
+from streams.queries.queries import Patience, Queries
 from streams.queries.router import Router
 from streams.queries.scope import EVERYTHING
 from streams.runtime.assignment import Assignment
@@ -24,6 +24,7 @@ from streams.runtime.metrics import Metrics
 from streams.runtime.watchdog import Watchdog
 from streams.store.store import Store
 from streams.web.access.tokens import Tokens
+from streams.web.actions.desk import Desk
 from streams.web.api.context import Worker
 
 TOPICS = Topics.under("t")
@@ -160,6 +161,14 @@ class Table:
         while waiting := self.waiting():
             await self.pipeline.handle(waiting)
 
+    async def write(self, deliveries):
+        """The desk's log."""
+        await self.run(*deliveries)
+
+    @property
+    def desk(self):
+        return Desk(self.queries, self, "ana")
+
     def read(self, topic):
         return [record for n in self.partitions for record in self.logs[topic, n]]
 
@@ -183,7 +192,7 @@ class Table:
 
     def queries_within(self, scope):
         _assign(self.membership, dict.fromkeys(self.partitions, self.membership.url))
-        return Queries(self._router(self.membership, None, Router), None, 24, scope)
+        return Queries(self._router(self.membership, None, Router), None, Patience(24 * 3_600_000, 30 * 60_000), scope)
 
     def worker(self, settings, url, owners, peers, router_class=Router):
         """What the web server sees of one running worker among `owners`. It asks the others through `peers`."""
@@ -192,6 +201,7 @@ class Table:
         _assign(worker.membership, owners)
         worker.log = ListLog(self.installation_records)
         following = Following(ListReader(self, TOPICS.rows), ListReader(self, TOPICS.status), "test")
+        worker.action_log = self
         worker.start(self._router(worker.membership, peers, router_class), following, Tokens(worker.log))
         return worker
 

@@ -9,7 +9,7 @@ A caller with a scope gets those of `scoped.py` instead.
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from streams.queries.views import attention, books, documents, events, feed, imports, keys
+from streams.queries.views import actions, attention, books, documents, events, feed, imports, keys
 from streams.queries.views.base import Entries
 
 # Workers ask each other by these names.
@@ -20,16 +20,24 @@ LISTS: dict[str, Callable[..., Entries]] = {
     "notices": events.notices,
     "dead_letters": events.dead_letters,
     "attention": attention.attention,
-    "numbered_rejections": attention.numbered_rejections,
+    "linked_attention": attention.linked_attention,
+    "actions": actions.actions,
     "books": books.books,
     "numbers": books.numbers,
+    "numbers_with_contents": books.numbers_with_contents,
 }
 SETS: dict[str, Callable[..., Iterable[Any]]] = {
+    "actions_by": actions.actions_by,
     "attention_counts": attention.attention_counts,
     "batches": imports.batches,
+    "books_of": books.books_of,
     "books_without_issuer": books.books_without_issuer,
     "companies_of": books.companies_of,
     "companies_of_any": books.companies_of_any,
+    "emails": events.emails,
+    "holders": books.holders,
+    "holds": actions.holds,
+    "issuer_names": books.issuer_names,
     "issuers_of": books.issuers_of,
     "key_statuses": keys.key_statuses,
     "known_keys": keys.known_keys,
@@ -38,6 +46,8 @@ SETS: dict[str, Callable[..., Iterable[Any]]] = {
     "number_bounds": books.number_bounds,
     "number_uses": books.number_uses,
     "own_issuers": imports.own_issuers,
+    "recorded_voids": actions.recorded_voids,
     "totals": feed.totals,
+    "voided_numbers": actions.voided_numbers,
     "voids": imports.voids,
 }

@@ -6,6 +6,7 @@ from itertools import product
 from sqlite3 import Connection
 from typing import Any
 
+from fiscalstream import subjects
 from fiscalstream.lifecycle.books import IMPORTED, NO_NUMBER, TEST, BookId
 from fiscalstream.times import to_millis
 from streams.queries.views.base import Entries, Position, as_json
@@ -27,6 +28,16 @@ def books(db: Connection, after: Position | None, month: str, app: str | None, i
         book = BookId.named(name)
         if book.company_id is None and app in (None, book.app) and issuer in (None, book.issuer):
             yield [name], None
+
+
+def books_of(db: Connection, app: str, issuer: str) -> Iterable[tuple[str]]:
+    """Of any month. '0' is the character after '/'."""
+    query = "SELECT DISTINCT book FROM books WHERE book > ?1 || '/' AND book < ?1 || '0'"
+    return db.execute(query, (subjects.join(app, issuer),))
+
+
+def issuer_names(db: Connection) -> Iterable[tuple[str, str, str, str]]:
+    return db.execute("SELECT app, issuer, at, name FROM issuer_names")
 
 
 def books_without_issuer(db: Connection) -> Iterable[tuple[str, str]]:
@@ -75,14 +86,33 @@ def numbers(
     db: Connection, after: Position | None, names: list[str], low: int, high: int, documents_of: str | None
 ) -> Entries:
     """The entries of every month from `low` to `high`. Those of the month `documents_of` come with their documents."""
+    for position, value in _numbers(db, after, names, low, high, f"CASE month WHEN ?1 THEN {_ROW} END", documents_of):
+        yield position, value and as_json(document_in(value))
+
+
+def numbers_with_contents(db: Connection, after: Position | None, names: list[str], low: int, high: int) -> Entries:
+    """The same entries. One whose XML is held comes with that XML's total and direction, as JSON."""
+    contents = "(SELECT json_array(total, direction) FROM contents c WHERE c.seq = n.seq AND c.key = n.key)"
+    return _numbers(db, after, names, low, high, contents, None)
+
+
+def _numbers(
+    db: Connection, after: Position | None, names: list[str], low: int, high: int, item: str, argument: str | None
+) -> Entries:
     query = f"""
-        SELECT number, key, seq, month, standing, key_only, CASE month WHEN ? THEN {_ROW} END FROM numbers n
-        WHERE book = ? AND (number, key, seq, month, standing) > (?, ?, ?, ?, ?) AND number <= ? AND {_IS_REAL}
+        SELECT number, key, seq, month, standing, key_only, {item} FROM numbers n
+        WHERE book = ?2 AND (number, key, seq, month, standing) > (?, ?, ?, ?, ?) AND number <= ? AND {_IS_REAL}
         ORDER BY number, key, seq, month, standing"""
     start = after[:5] if after else (low, "", 0, "", "")
-    found = [db.execute(query, (documents_of, name, *start, high)) for name in names]
+    found = [db.execute(query, (argument, name, *start, high)) for name in names]
     for *position, value in found[0] if len(found) == 1 else heapq.merge(*found, key=lambda entry: entry[:5]):
-        yield position, value and as_json(document_in(value))
+        yield position, value
+
+
+def holders(db: Connection, seqs: list[int]) -> Iterator[tuple[int, str]]:
+    """The documents that the books' entries name by these."""
+    query = f"SELECT d.seq, value FROM documents d JOIN rows ON rows.id = d.row WHERE d.seq IN {_EACH}"
+    return ((seq, as_json(document_in(value))) for seq, value in db.execute(query, (as_json(seqs),)))
 
 
 def number_uses(db: Connection, wanted: list[list[Any]]) -> Iterator[tuple[int, str, int | None]]:

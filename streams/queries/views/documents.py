@@ -33,7 +33,9 @@ def documents_updated(db: Connection, after: Position | None, filters: terms.Wan
 
 
 def _item(document: State, filters: terms.Wanted) -> object:
-    """The index would also match one key's number with another key's series."""
+    """The index would also match one key's number with another key's series, and an id in another letter case."""
+    if "id" in filters and document["id"] not in ([filters["id"]] if isinstance(filters["id"], str) else filters["id"]):
+        return SKIPPED
     if document["other_keys"] and "number" in filters and "series" in filters:
         return as_json(document) if numbered(document, str(filters["number"]), str(filters["series"])) else SKIPPED
     return as_json(document)

@@ -1,15 +1,19 @@
 """Deliveries as they came: a document's history, notices and dead letters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from sqlite3 import Connection
+from typing import Any
 
 import orjson
 
+from fiscalstream import subjects
 from fiscalstream.lifecycle import reports
+from fiscalstream.lifecycle.emails import FAILED, SENT, read_email
 from fiscalstream.lifecycle.events import DEAD_LETTER, KEY_JOINED, RULES_CHANGED
 from fiscalstream.lifecycle.facts import NO_TIME, Fact
 from fiscalstream.tffiscal.reader import payload_of, stored_fact
+from fiscalstream.tffiscal.salvage import named_subjects
 from fiscalstream.tffiscal.values import UnreadableError
 from fiscalstream.times import write_time
 from streams.queries.views.base import NEWEST, SKIPPED, Entries, Position, as_json, newest_first
@@ -47,6 +51,7 @@ def history(
             "payload": orjson.Fragment(payload),
             "version": document and document["version"],
             "occurred_at": write_time(fact.order[0]) if fact and fact.order[0] is not NO_TIME else None,
+            "status": document and document["status"],
         }
         yield [offset], as_json(entry)
 
@@ -63,12 +68,22 @@ def notices(
         yield [-seq], row.notice().decode() if is_shown else SKIPPED
 
 
-def dead_letters(db: Connection, after: Position | None, app: str | None, name: str | None) -> Entries:
+def emails(db: Connection, ids: list[str]) -> Iterator[list[Any]]:
+    """Those sent or failed for documents of these ids, each as an `Email`."""
+    wanted = {"event_type": [SENT, FAILED], "document_id": ids}
+    rows = (decode(value) for _, value in newest_first(db, "notices", "notice_terms", None, wanted))
+    return (list(read_email(row.notice_head(), row.delivery)) for row in rows)
+
+
+def dead_letters(
+    db: Connection, after: Position | None, app: str | None, name: str | None, subject: str | None
+) -> Entries:
     query = """
         SELECT d.seq, value FROM dead_letters d JOIN rows ON rows.id = d.row
         WHERE d.seq < ? AND app = coalesce(?, app) AND name = coalesce(?, name) ORDER BY d.seq DESC"""
     for seq, value in db.execute(query, (-after[0] if after else NEWEST, app, name)):
         row = decode(value)
+        named = sorted({*named_subjects(row.delivery), *([row.subject] if subjects.parse(row.subject) else [])})
         letter = {
             "id": row.name,
             "app": row.delivery.app,
@@ -81,5 +96,6 @@ def dead_letters(db: Connection, after: Position | None, app: str | None, name: 
             "offset": row.offset,
             "body_bytes": len(row.delivery.body),
             "body_start": row.delivery.body[:2048].decode(errors="replace"),
+            "subjects": named,
         }
-        yield [-seq], as_json(letter)
+        yield [-seq], as_json(letter) if subject in (None, *named) else SKIPPED

@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from fiscalstream.lifecycle import actions, reports
 from fiscalstream.lifecycle.books import app_of
 from streams.queries.views.base import as_json
 from streams.store.row import decode
@@ -34,4 +35,8 @@ def voids(db: Connection, names: list[str], low: int, high: int, month: str) -> 
         WHERE book IN (SELECT value FROM json_each(:names)) AND (last >= :low AND first <= :high OR month = :month)
         AND {STANDS}"""
     for is_of_month, value in db.execute(query, {"names": as_json(names), "low": low, "high": high, "month": month}):
-        yield is_of_month, orjson.loads(decode(value).delivery.body)
+        delivery = decode(value).delivery
+        void = orjson.loads(delivery.body)
+        if delivery.origin == actions.ORIGIN:  # it has no XML
+            void |= {"action": void["id"], "at": delivery.received_at, "sha256": None, "signature": None}
+        yield is_of_month, {"action": None} | void | {"id": None, "batch": reports.batch_of(delivery) or None}

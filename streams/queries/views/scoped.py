@@ -3,7 +3,6 @@
 A view that is not in the tables at the end is refused to such a caller, so a new one shows nothing until it is added.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
@@ -13,10 +12,11 @@ from typing import Any
 import orjson
 
 from fiscalstream.lifecycle.books import app_of
+from fiscalstream.lifecycle.emails import Email
 from fiscalstream.lifecycle.facts import Fact
-from fiscalstream.tffiscal.access_key import issuer_and_state_of_dps
-from streams.queries.scope import Scope, issuer_in
-from streams.queries.views import attention, books, documents, events, feed, imports, keys
+from fiscalstream.tffiscal.access_key import issuer_and_state_of_dps, issuer_in
+from streams.queries.scope import Scope
+from streams.queries.views import actions, attention, books, documents, events, feed, imports, keys
 from streams.queries.views.base import SKIPPED, Entries, Position, as_json
 from streams.store.row import document_in
 
@@ -75,23 +75,21 @@ def _dead_letters(scope: Scope, db: Connection, after: Position | None, **of: An
         yield from events.dead_letters(db, after, **wanted)
 
 
-def _attention(scope: Scope, db: Connection, after: Position | None, filters: Wanted, **clock: int) -> Entries:
+def _attention(view: Callable[..., Any], scope: Scope, *given: Any, filters: Wanted, **of: Any) -> Any:
     if (wanted := _narrowed(scope, filters)) is not None:
-        found = attention.attention(db, after, wanted, **clock)
-        yield from _kept(found, lambda _, item: scope.has_document(orjson.loads(item[0])["document"]))
+        yield from view(*given, filters=wanted, shows=scope.has_document, **of)
 
 
-def _attention_counts(scope: Scope, db: Connection, **clock: int) -> Iterable[tuple[str, int]]:
-    items = (item for _, item in _attention(scope, db, None, {}, **clock) if item is not SKIPPED)
-    return Counter(orjson.loads(entry)["why"] for entry, book, *_ in items if book is None).items()
+def _actions(view: Callable[..., Any], scope: Scope, *given: Any, **of: Any) -> Any:
+    return view(*given, shows=scope.has_action, **of)
 
 
-def _numbered_rejections(scope: Scope, db: Connection, after: Position | None) -> Entries:
-    def is_shown(position: Position, item: Any) -> bool:
-        query = "SELECT value FROM documents d JOIN rows ON rows.id = d.row WHERE d.seq = ?"
-        return scope.has_book(item[1]) and scope.has_document(document_in(db.execute(query, position).fetchone()[0]))
+def _emails(scope: Scope, db: Connection, ids: list[str]) -> Iterator[Any]:
+    return (one for one in events.emails(db, ids) if scope.has(one[0], issuer_in(Email(*one).access_key)))
 
-    return _kept(attention.numbered_rejections(db, after), is_shown)
+
+def _holds(scope: Scope, db: Connection, **of: Any) -> Iterable[Any]:
+    return actions.holds(db, **of) if scope.issuers is None else ()
 
 
 def _books(scope: Scope, db: Connection, after: Position | None, **of: Any) -> Entries:
@@ -106,16 +104,29 @@ def _numbers(scope: Scope, db: Connection, after: Position | None, **of: Any) ->
     """A book has all its keys, also one whose document has keys of an issuer outside the scope. Those are left out."""
     with closing(_of_books(books.numbers, scope, db, after, **of)) as found:
         for position, item in found:
-            document = orjson.loads(item) if item else None
-            if document and not scope.has_document(document):
-                document["other_keys"] = [one for one in document["other_keys"] if scope.has_key(one["access_key"])]
-                yield position, as_json(document)
-            else:
-                yield position, item
+            yield position, item and _without_others_keys(scope, item)
 
 
-def _number_uses(scope: Scope, db: Connection, wanted: list[list[Any]]) -> Iterable[Any]:
-    return books.number_uses(db, [one for one in wanted if scope.has_book(one[1])])
+def _holders(scope: Scope, db: Connection, seqs: list[int]) -> Iterator[tuple[int, str]]:
+    """The seqs come from books in the scope."""
+    return ((seq, _without_others_keys(scope, item)) for seq, item in books.holders(db, seqs))
+
+
+def _without_others_keys(scope: Scope, item: str) -> str:
+    document = orjson.loads(item)
+    if scope.has_document(document):
+        return item
+    return as_json(
+        document | {"other_keys": [one for one in document["other_keys"] if scope.has_key(one["access_key"])]}
+    )
+
+
+def _of_numbers(view: SetView, scope: Scope, db: Connection, wanted: list[list[Any]]) -> Iterable[Any]:
+    return view(db, [one for one in wanted if scope.has_book(one[1])])
+
+
+def _has_book(scope: Scope, name: str, *_: object) -> bool:
+    return scope.has_book(name)
 
 
 def _rows_where(view: SetView, is_shown: Callable[..., bool], scope: Scope, db: Connection, **of: Any) -> Iterator[Any]:
@@ -149,26 +160,34 @@ LISTS: dict[str, ListView] = {
     "history": _history,
     "notices": _notices,
     "dead_letters": _dead_letters,
-    "attention": _attention,
-    "numbered_rejections": _numbered_rejections,
+    "attention": partial(_attention, attention.attention),
+    "linked_attention": partial(_attention, attention.linked_attention),
+    "actions": partial(_actions, actions.actions),
     "books": _books,
     "numbers": _numbers,
+    "numbers_with_contents": partial(_of_books, books.numbers_with_contents),
 }
 SETS: dict[str, SetView] = {
-    "attention_counts": _attention_counts,
+    "actions_by": partial(_actions, actions.actions_by),
+    "attention_counts": partial(_attention, attention.attention_counts),
     "batches": partial(_rows_where, imports.batches, lambda scope, app, *_: scope.has(app, None)),
-    "books_without_issuer": partial(
-        _rows_where, books.books_without_issuer, lambda scope, name, _: scope.has_book(name)
-    ),
+    "books_of": partial(_rows_where, books.books_of, _has_book),
+    "books_without_issuer": partial(_rows_where, books.books_without_issuer, _has_book),
     "companies_of": partial(_rows_where, books.companies_of, _has_company),
+    "emails": _emails,
+    "holders": _holders,
+    "holds": _holds,
+    "issuer_names": partial(_rows_where, books.issuer_names, lambda scope, app, issuer, *_: scope.has(app, issuer)),
     "issuers_of": partial(_rows_where, books.issuers_of, _has_company),
     "key_statuses": _key_statuses,
     "known_keys": _known_keys,
     "month_bounds": partial(_of_books, books.month_bounds),
     "number_before": partial(_of_books, books.number_before),
     "number_bounds": partial(_of_books, books.number_bounds),
-    "number_uses": _number_uses,
+    "number_uses": partial(_of_numbers, books.number_uses),
     "own_issuers": partial(_rows_where, imports.own_issuers, Scope.has),
+    "recorded_voids": partial(_rows_where, actions.recorded_voids, _has_book),
     "totals": _totals,
+    "voided_numbers": partial(_of_numbers, actions.voided_numbers),
     "voids": partial(_of_books, imports.voids),
 }

@@ -12,7 +12,7 @@ from fiscalstream.errors import TryAgainError
 from fiscalstream.settings import Settings
 from streams.queries.following import Following
 from streams.queries.local_queries import LocalQueries
-from streams.queries.queries import Queries
+from streams.queries.queries import Patience, Queries
 from streams.queries.router import Router
 from streams.runtime.membership import Membership
 from streams.runtime.metrics import Metrics
@@ -20,6 +20,7 @@ from streams.runtime.watchdog import Watchdog
 from streams.web.access.caller import CALLER, Caller
 from streams.web.access.gate import Gate
 from streams.web.access.tokens import Tokens, hash_of
+from streams.web.actions.desk import ActionLog, Desk
 
 
 class _Started(NamedTuple):
@@ -36,6 +37,7 @@ class Worker:
     watchdog: Watchdog
     # The server is up before Kafka has been reached, and so before there are a table and tokens.
     _started: _Started | None = field(default=None, init=False)
+    action_log: ActionLog = field(init=False, repr=False)  # set before `start`
 
     def start(self, router: Router, following: Following, tokens: Tokens) -> None:
         self._started = _Started(router, following, tokens)
@@ -69,7 +71,10 @@ class Worker:
 
     def queries_for(self, caller: Caller) -> Queries:
         router, following, _ = self._require_start()
-        return Queries(router, following, self.settings.offline_overdue_hours, caller.scope)
+        return Queries(router, following, Patience.of(self.settings), caller.scope)
+
+    def desk_for(self, caller: Caller) -> Desk:
+        return Desk(self.queries_for(caller), self.action_log, caller.name)
 
     def is_api_token(self, given: str) -> bool:
         token = self.settings.required_api_token()
@@ -92,3 +97,8 @@ WORKER = web.AppKey("worker", Worker)
 def queries_of(request: web.Request) -> Queries:
     """Bound to the scope of the request's caller. A route with no access rule has no caller, and fails here."""
     return request.config_dict[WORKER].queries_for(request[CALLER])
+
+
+def desk_of(request: web.Request) -> Desk:
+    """Likewise. The caller's role has to be checked first."""
+    return request.config_dict[WORKER].desk_for(request[CALLER])

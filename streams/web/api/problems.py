@@ -6,10 +6,12 @@ import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from fiscalstream.action_requests import RefusedError
 from fiscalstream.errors import BadRequestError, NeedsOperatorError, TryAgainError
 from fiscalstream.logs import RateLimitedLog
 
 RETRY_AFTER = {"Retry-After": "2"}
+_REFUSALS = {"not_found": 404, "not_listed": 409, "changed": 409, "number_used": 409, "key_reused": 422}
 _log = RateLimitedLog()
 
 
@@ -25,6 +27,8 @@ def problem(status: int, detail: str, headers: dict[str, str] | None = None) -> 
 async def as_problems(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
+    except RefusedError as error:
+        return problem(_REFUSALS.get(error.code, 400), str(error))
     except BadRequestError as error:
         return problem(400, str(error))
     except TryAgainError as error:

@@ -10,10 +10,12 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
 from fiscalstream import filters, models
+from fiscalstream.action_requests import ActionRequest, DismissalRequest, ExpectationRequest, VoidRequest
 from fiscalstream.filters import Filters
+from fiscalstream.lifecycle.actions import ListName
 from streams.queries.router import PEER_PATH
-from streams.web.api import changes, handlers, tokens
-from streams.web.api.access import ADMIN, READER, WORKERS, Access
+from streams.web.api import actions, changes, handlers, tokens
+from streams.web.api.access import ADMIN, OPERATOR, READER, WORKERS, Access
 from streams.web.export import as_csv, as_xlsx, files, package
 
 Answer = type[models.Record] | str  # a model, or the media type of a file, or empty for no body
@@ -34,6 +36,7 @@ class Route:
     status: int = 200  # of success
     without_body: str = ""  # what a 204 means, where that is another answer
     is_stream: bool = False  # whether it can also answer with server-sent events
+    is_action: bool = False  # it takes an idempotency key, and also an array of bodies, which it answers with a page
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         return await self.handler(request, self.filters.of(request.query.items()))
@@ -43,8 +46,20 @@ class Route:
         return web.route(self.method, self.path.replace("{subject}", r"{subject:[\s\S]+}"), self.handle)
 
 
-# The first route that matches is used.
 # fmt: off
+def _of_actions(name: ListName, body: type[ActionRequest], answer: type[models.Action], does: str) -> list[Route]:
+    path, one = f"/v1/{name}", answer.__name__
+    return [
+        Route("GET", path, partial(actions.listing, name), filters.ActionFilters,
+              f"list{one}s", f"{one}s, newest first", answer, is_list=True),
+        Route("POST", path, partial(actions.take, body), Filters,
+              f"create{one}", does, answer, access=OPERATOR, body=body, status=201, is_action=True),
+        Route("DELETE", path + "/{action_id}", partial(actions.undo, name), Filters,
+              f"undo{one}", "Undoes it", "", access=OPERATOR, status=204),
+    ]
+
+
+# The first route that matches is used.
 ROUTES = (
     Route("GET", "/v1/documents", handlers.documents, filters.DocumentFilters,
           "listDocuments", "Documents that are not merged, newest first", models.Document, is_list=True),
@@ -70,7 +85,7 @@ ROUTES = (
     Route("GET", "/v1/notices", handlers.notices, filters.NoticeFilters,
           "listNotices", "Notices, newest first", models.Notice, is_list=True),
     Route("GET", "/v1/dead-letters", handlers.dead_letters, filters.DeadLetterFilters,
-          "listDeadLetters", "Dead letters that no replay has resolved, newest first", models.DeadLetter, is_list=True),
+          "listDeadLetters", "Open dead letters, newest first", models.DeadLetter, is_list=True),
     Route("GET", "/v1/feed", handlers.feed, Filters,
           "getFeed", "When new events last came, and how far the workers lag", models.Feed),
     Route("GET", "/v1/imports", handlers.imports, filters.AppFilter,
@@ -78,7 +93,7 @@ ROUTES = (
     Route("GET", "/v1/issuers", handlers.issuers, filters.AppFilter,
           "listOwnIssuers", "The company's own tax ids, as the strings in `items`"),
     Route("GET", "/v1/attention", handlers.attention, filters.AttentionFilters,
-          "listAttention", "Documents that need somebody, oldest first", models.AttentionItem, is_list=True),
+          "listAttention", "What needs somebody, by default oldest first", models.AttentionItem, is_list=True),
     Route("GET", "/v1/months/{month}.csv", handlers.month_as_csv, filters.IssuerFilters,
           "getMonthAsCsv", "One row for each access key that used up a number", as_csv.CONTENT_TYPE),
     Route("GET", "/v1/months/{month}.xlsx", handlers.month_as_xlsx, filters.IssuerFilters,
@@ -88,6 +103,9 @@ ROUTES = (
     Route("GET", "/v1/months/{month}", handlers.month, filters.BookFilters,
           "listBooks", "A month's counts, gaps and doubtful numbers, per issuer, kind, state and series", models.Book,
           is_list=True),
+    *_of_actions("dismissals", DismissalRequest, models.Dismissal, "Takes an entry off attention, or a dead letter"),
+    *_of_actions("voids", VoidRequest, models.Void, "Records that SEFAZ has voided a range of numbers"),
+    *_of_actions("expected", ExpectationRequest, models.Expectation, "Says that a document must get a result"),
     Route("GET", "/v1/tokens", tokens.listing, Filters,
           "listTokens", "The tokens that are not revoked, by name", models.Token, is_list=True, access=ADMIN),
     Route("POST", "/v1/tokens", tokens.create, Filters,

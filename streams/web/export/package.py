@@ -3,7 +3,6 @@
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import closing
-from datetime import datetime
 from typing import NamedTuple
 
 import orjson
@@ -14,7 +13,6 @@ from fiscalstream.filters import AttentionFilters, BookFilters, IssuerFilters
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.logs import RateLimitedLog
 from fiscalstream.tffiscal.access_key import without_leading_zeros
-from fiscalstream.times import month_in_sao_paulo
 from streams.queries import books
 from streams.queries.queries import Queries
 from streams.web.api.context import Worker
@@ -86,6 +84,9 @@ class _Month:
                 yield [entry for document in documents for entry in self._files_of(document)]
         async for void in books.voids(router, self._month, self._wanted):
             summary.add_void(void)
+            if void["sha256"] is None:
+                summary.add_missing(void, _CALLED["void"], f"Números {void['first']} a {void['last']}: importe-o")
+                continue
             stored = StoredFile("void", void["issuer_tax_id"], void["sha256"])
             yield [_Entry(self._folder(void) + _SUBFOLDERS["void"] + void_name(void), stored, void)]
         await self._list_open_items()
@@ -119,16 +120,15 @@ class _Month:
     async def _list_open_items(self) -> None:
         cursor = None
         while True:
-            wanted = AttentionFilters.model_construct(**self._narrowed, limit=_PAGE, cursor=cursor)
+            wanted = AttentionFilters.model_construct(**self._narrowed, month=self._month, limit=_PAGE, cursor=cursor)
             items, cursor = await self._queries.attention(wanted)
             for item in map(orjson.loads, items):
-                if self._concerns(item["document"]):
+                if item["why"] != "email_failed" and (item["document"] is None or self._concerns(item["document"])):
                     self._summary.add_open_item(item)
             if cursor is None:
                 return
 
     def _concerns(self, document: State) -> bool:
-        """Whether it is of this month, and neither a supplier's nor a test."""
-        month = document["month"] or month_in_sao_paulo(datetime.fromisoformat(document["status_since"]))
+        """Whether it is neither a supplier's nor a test."""
         is_own = document["id"] is not None or (document["app"], document["issuer_tax_id"]) in self._issuers
-        return month == self._month and is_own and "test_environment" not in document["flags"]
+        return is_own and "test_environment" not in document["flags"]

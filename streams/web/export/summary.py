@@ -1,12 +1,12 @@
 """The package's `resumo.xlsx`: in Portuguese, with times in Brasília time, amounts as numbers and keys as text."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from datetime import datetime
-from decimal import Decimal
 from functools import lru_cache
 
-from fiscalstream import tax_ids
-from fiscalstream.lifecycle.fields import State
+from fiscalstream import subjects, tax_ids
+from fiscalstream.lifecycle.fields import BLANK, State
+from fiscalstream.lifecycle.totals import VALID, Totals
 from fiscalstream.tffiscal.access_key import without_leading_zeros
 from fiscalstream.times import SAO_PAULO
 from streams.web.console.formats import kind_name
@@ -15,7 +15,6 @@ from streams.web.export.workbook import AMOUNT, INTEGER, TIME, Cell, Column, Wor
 
 _texts = LANGUAGES["pt"]
 _TAXES = ("icms", "icms_st", "ipi", "pis", "cofins", "iss", "ibs", "cbs")
-_VALID = ("authorized", "cancel_pending", "contingency_pending")  # the statuses whose amounts are summed
 _DIRECTIONS = {"exit": "Saída", "entry": "Entrada", None: "Sem XML"}
 
 _SERIES = [Column("Aplicação", 13), Column("CNPJ/CPF do emitente", 24), Column("Modelo", 11), Column("Série", 9)]
@@ -49,7 +48,14 @@ _NUMBERS = [
     Column("Inutilização", 20, TIME),
     Column("Protocolo", 20),
 ]
-_OPEN = [*_NOTE, Column("Pendência", 28), Column("Desde", 20, TIME), Column("Detalhe", 50), Column("O que fazer", 90)]
+_OPEN = [
+    *_NOTE,
+    Column("Pendência", 28),
+    Column("Desde", 20, TIME),
+    Column("Detalhe", 50),
+    Column("O que fazer", 90),
+    Column("Prazo", 20, TIME),
+]
 _MISSING = [*_NOTE, Column("Arquivo", 30), Column("Motivo", 80)]
 _UNUSED = {"gaps": "Sem documento nem inutilização", "doubtful": "Em dúvida: consulte a SEFAZ e não inutilize"}
 
@@ -63,9 +69,7 @@ class Summary:
         self._numbers = workbook.sheet("Quebras e inutilizações", _NUMBERS)
         self._open = workbook.sheet("Pendências", _OPEN)
         self._missing = workbook.sheet("Arquivos ausentes", _MISSING)
-        # Both by series and direction.
-        self._statuses: defaultdict[tuple[Cell, ...], Counter[str]] = defaultdict(Counter)
-        self._sums: defaultdict[tuple[Cell, ...], defaultdict[str, Decimal]] = defaultdict(lambda: defaultdict(Decimal))
+        self._sums: defaultdict[tuple[Cell, ...], Totals] = defaultdict(Totals)  # by series and direction
         self._issuer_names: dict[Cell, str] = {}
 
     def add_document(self, document: State) -> None:
@@ -85,11 +89,7 @@ class Summary:
                 _flags(document),
             )
         )
-        group = (*note[: len(_SERIES)], direction)
-        self._statuses[group][status] += 1
-        for name, amount in amounts.items() if status in _VALID else ():
-            if amount:
-                self._sums[group][name] += Decimal(amount)
+        self._sums[(*note[: len(_SERIES)], direction)].add(status, amounts)
         if document["issuer_name"]:
             self._issuer_names[note[1]] = document["issuer_name"]
 
@@ -105,12 +105,17 @@ class Summary:
         )
 
     def add_open_item(self, item: State) -> None:
-        document, why = item["document"], item["why"]
+        names: State = dict(zip(("app", "kind", "company_id", "id"), subjects.split(item["subject"]), strict=False))
+        document, why = item["document"] or BLANK | names, item["why"]
         reason = document["reason"] or document["cancel_refusal"] or {}
         missing = document["xml_missing"] and _texts.of("no_xml", document["xml_missing"]["why"])
         detail = " - ".join(filter(None, (_flags(document), reason.get("code"), reason.get("message"), missing)))
-        todo = _texts.of("flag", document["flags"][0], "todo") if why == "flagged" else _texts.of("why", why, "todo")
-        self._open.append((*_note(document), _texts.of("why", why), _time(item["since"]), detail, todo))
+        advice = [] if why == "flagged" else [_texts.of("why", why, "todo")]
+        flags = [flag for flag in document["flags"] or () if flag != "rejected_after_contingency"]  # that is its `why`
+        todo = " ".join([*advice, *(_texts.of("flag", flag, "todo") for flag in flags)])
+        self._open.append(
+            (*_note(document), _texts.of("why", why), _time(item["since"]), detail, todo, _time(item["due"]))
+        )
 
     def add_missing(self, of: State, what: str, why: str) -> None:
         """`of` is a document or a voided range."""
@@ -136,11 +141,11 @@ class Summary:
 
     def add_totals(self) -> None:
         """Call it once, after the last document."""
-        series_order = {group[:-1]: n for n, group in enumerate(self._statuses)}
+        series_order = {group[:-1]: n for n, group in enumerate(self._sums)}
         directions = list(_DIRECTIONS.values())
-        for group in sorted(self._statuses, key=lambda one: (series_order[one[:-1]], directions.index(str(one[-1])))):
-            statuses, sums = self._statuses[group], self._sums[group]
-            valid, canceled = sum(statuses[one] for one in _VALID), statuses["canceled"] + statuses["substituted"]
+        for group in sorted(self._sums, key=lambda one: (series_order[one[:-1]], directions.index(str(one[-1])))):
+            statuses, sums = self._sums[group].statuses, self._sums[group].sums
+            valid, canceled = sum(statuses[one] for one in VALID), statuses["canceled"] + statuses["substituted"]
             counts = valid, statuses["contingency_pending"], canceled, statuses.total() - valid - canceled
             amounts = (float(sums[name]) if name in sums else None for name in ("total", *_TAXES))
             self._totals.append((*group[:-1], self._issuer_names.get(group[1]), group[-1], *counts, *amounts))

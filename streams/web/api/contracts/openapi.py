@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from fiscalstream import filters, models
+from fiscalstream import filters, limits, models
 from fiscalstream.tffiscal.catalogue import KINDS
+from streams.web.actions.desk import IDEMPOTENCY_KEY
 from streams.web.api import tokens
+from streams.web.api.actions import IDEMPOTENCY_HEADER
 from streams.web.api.changes import EVENT_STREAM
 from streams.web.api.contracts.schemas import VERSION, Json, Untitled, components, reference
 from streams.web.api.routes import ROUTES, Route
@@ -33,6 +35,7 @@ _IN_PATH: dict[str, Json] = {
     "id": {"examples": ["PDV01-000001"]},
     "access_key": {},
     "month": {"pattern": filters.MONTH, "examples": ["2026-12"]},
+    "action_id": {},
     "name": {"pattern": tokens.NAME, "examples": ["till-01"]},
 }
 _PROBLEMS = {
@@ -40,10 +43,12 @@ _PROBLEMS = {
     "401": ("Unauthorized", "The token is missing, wrong, revoked or expired.", "WWW-Authenticate"),
     "403": ("Forbidden", "The token's role is too low, or it asks for a token that sees more than itself.", None),
     "404": ("NotFound", "Nothing that the token sees has this name, or the archive has no such file.", None),
-    "409": ("Conflict", "The name is in use.", None),
+    "409": ("Conflict", "The name or a number is in use, or the entry has changed or gone.", None),
+    "413": ("TooLarge", "The body is over 1 MiB.", None),
+    "422": ("KeyReused", "The Idempotency-Key was used with another body.", None),
     "503": (
         "Unavailable",
-        "A worker is recovering, out of reach, or at its limit of waits or streams.",
+        "A worker is recovering, out of reach, or at its limit of waits or streams. An action may still take effect.",
         "Retry-After",
     ),
 }
@@ -52,6 +57,12 @@ _LAST_EVENT_ID = {
     "in": "header",
     "description": "With `Accept: text/event-stream`: the `id` of the last event received. It replaces `cursor`.",
     "schema": {"type": "string"},
+}
+_IDEMPOTENCY_KEY = {
+    "name": IDEMPOTENCY_HEADER,
+    "in": "header",
+    "description": "A repeat with the same key and body gets the first answer, and does nothing.",
+    "schema": {"type": "string", "pattern": IDEMPOTENCY_KEY},
 }
 _ABOUT = """\
 Any worker answers for all, and never with anything older than the status topic has published.
@@ -83,8 +94,9 @@ def _operation(operation: Route) -> Json:
         for name in re.findall(r"{(\w+)}", operation.path)
     ]
     in_query = operation.filters.model_json_schema(schema_generator=Untitled)["properties"]
-    in_header = [_LAST_EVENT_ID] if operation.is_stream else []
-    applies = {"403": operation.access.role != "reader", "404": bool(in_path), "409": operation.status == 201}
+    in_header = [_LAST_EVENT_ID] * operation.is_stream + [_IDEMPOTENCY_KEY] * operation.is_action
+    applies = {"403": operation.access.role != "reader", "409": operation.status == 201, "413": bool(operation.body)}
+    applies |= {"404": bool(in_path) or operation.is_action, "422": operation.is_action}
     problems = {
         status: {"$ref": f"#/components/responses/{name}"}
         for status, (name, _, _) in _PROBLEMS.items()
@@ -93,7 +105,7 @@ def _operation(operation: Route) -> Json:
     success = {"description": operation.summary} | ({"content": _content(operation)} if operation.answer else {})
     if operation.without_body:
         problems = {"204": {"description": operation.without_body}} | problems
-    body = operation.body and {"required": True, "content": {"application/json": {"schema": reference(operation.body)}}}
+    body = operation.body and {"required": True, "content": {"application/json": {"schema": _body(operation)}}}
     return {
         "operationId": operation.name,
         "summary": operation.summary,
@@ -102,6 +114,13 @@ def _operation(operation: Route) -> Json:
         **({"requestBody": body} if body else {}),
         "responses": {str(operation.status): success} | problems,
     }
+
+
+def _body(operation: Route) -> Json:
+    assert operation.body
+    one = reference(operation.body)
+    several = {"type": "array", "items": one, "minItems": 1, "maxItems": limits.ACTIONS_AT_ONCE}
+    return {"oneOf": [one, several]} if operation.is_action else one
 
 
 def _filter(name: str, schema: Json) -> Json:
@@ -114,7 +133,8 @@ def _content(operation: Route) -> Json:
     if isinstance(operation.answer, str):
         return {operation.answer.partition(";")[0]: {}}
     page = {"$ref": f"#/components/schemas/{_page_name(operation.answer)}"}
-    content: Json = {"application/json": {"schema": page if operation.is_list else reference(operation.answer)}}
+    schema = page if operation.is_list else reference(operation.answer)
+    content: Json = {"application/json": {"schema": {"oneOf": [schema, page]} if operation.is_action else schema}}
     return content | ({EVENT_STREAM: {}} if operation.is_stream else {})
 
 

@@ -1,0 +1,1 @@
+"""Taking and undoing actions, for the API and the console alike."""
