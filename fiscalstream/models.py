@@ -386,11 +386,11 @@ class Book(Record):
     counts: dict[str, int]
     """Access keys that used up a number, by status."""
     gaps: list[tuple[int, int]]
-    """Ranges of this month's numbers that nothing used. Voiding sends no webhook: import its XML."""
+    """Ranges of this month's numbers that nothing used. Voiding sends no webhook: record or import it."""
     doubtful: list[tuple[int, int]]
     """Ranges of numbers that were rejected because SEFAZ may hold them already. Look them up; never void them."""
     voided: list[tuple[int, int]] = []
-    """Ranges of unused numbers that an imported XML shows to be voided."""
+    """Ranges of unused numbers that an action or an imported XML says are voided."""
 
 
 class ImportBatch(Record):

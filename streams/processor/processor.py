@@ -27,7 +27,10 @@ from streams.store.row import Row
 
 _FORWARD = Hop(HopKind.FORWARD)
 # The types of row that resolve a dead letter with the same body.
-_TAKE_EFFECT = ("event", "taken", "claim", "joined", "notice", "rederived", "voided", "issuer", "broadcast", "undone")
+_TAKE_EFFECT = (
+    *("event", "taken", "claim", "joined", "notice", "rederived"),
+    *("voided", "issuer", "broadcast", "undone", "action", "action-undone"),
+)
 _log = RateLimitedLog()
 
 

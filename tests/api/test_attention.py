@@ -13,7 +13,7 @@ OFFLINE = ("contingency_issued",)
 CASES = {
     "authorized": ("nfce", 50, [("authorized",)], None),
     "canceled": ("nfce", 50, [("authorized",), ("canceled", 60)], None),
-    "offline, with time left": ("nfce", 23, [OFFLINE], None),
+    "offline, with time left": ("nfce", 23, [OFFLINE], "offline_pending"),
     "offline, transmitted late": ("nfce", 50, [OFFLINE, ("authorized",)], None),
     "overdue": ("nfce", 25, [OFFLINE], "offline_overdue"),
     "long overdue": ("nfce", 50, [OFFLINE], "offline_overdue"),
@@ -48,15 +48,15 @@ async def test_each_document_is_listed_once_under_the_first_reason_that_fits(clu
 async def test_the_oldest_comes_first_and_an_offline_note_is_as_old_as_its_issue(cluster, fakes):
     times = [datetime.fromisoformat(item["since"]) for item in await cluster.everywhere("/v1/attention")]
     assert times == sorted(times)
-    oldest = [(item["document"]["id"], item["since"]) for item in await cluster.everywhere(LIST)][:3]
-    names = ("long overdue", "overdue and flagged", "overdue")
-    assert oldest == [(fakes[name].id, fakes[name].at(0)) for name in names]
+    since = {item["subject"]: item["since"] for item in await cluster.everywhere(LIST)}
+    for name in ("long overdue", "overdue and flagged", "offline, with time left"):
+        assert since[subject_of(fakes[name])] == fakes[name].at(0)
 
 
 async def test_the_list_is_narrowed_by_reason_and_by_app(cluster, fakes):
     everything, published = await cluster.everywhere("/v1/attention"), await cluster.documents()
     assert all(item["document"] == published[item["document"]["subject"]] for item in everything)
-    for why in set(ATTENTION_REASONS) - {"xml_missing"}:  # which test_package.py lists
+    for why in set(ATTENTION_REASONS) - {"xml_missing", "no_answer", "voided_number_used"}:  # which other files list
         expected = [item for item in everything if item["why"] == why]
         assert await cluster.everywhere(f"/v1/attention?why={why}") == expected != []
     of_lab = [item for item in everything if item["document"]["app"] == "lab"]
@@ -76,5 +76,5 @@ async def test_the_command_prints_the_list_as_json_or_as_a_harmless_table(cluste
     assert [orjson.loads(line) for line in printed.splitlines()] == await cluster.listing(LIST)
 
     _, row = (await command("attention", "--issuer-tax-id", ISSUER, "--why", "open_rejection")).splitlines()
-    assert row.split()[2:] == [subject_of(fakes["rejected"]), "rejected", "778", "NCM", r"\x1b[31m[bold]"]
+    assert row.split()[3:] == [subject_of(fakes["rejected"]), "rejected", "778", "NCM", r"\x1b[31m[bold]"]
     assert await command("attention", "--app", "none") == "Nothing needs attention.\n"

@@ -10,7 +10,7 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 
 from streams.web.api import contracts, routes
 from streams.web.api.contracts.openapi import OPERATIONS
-from tests.support.access import new_token
+from tests.support.access import call, new_token
 from tests.support.stack import API_TOKEN
 
 ROOT = Path(__file__).parents[2]
@@ -53,7 +53,9 @@ def test_openapi_is_valid_and_has_the_routes_that_exist():
 
 
 def test_the_manual_names_every_request_and_filter():
-    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("api", "books", "access", "following"))
+    manual = "".join(
+        (ROOT / f"docs/{page}.md").read_text() for page in ("api", "books", "access", "following", "actions")
+    )
     for operation in OPERATIONS:
         assert operation.path.partition("{")[0] in manual
         assert [name for name in operation.filters.model_fields if f"`{name}`" not in manual] == []
@@ -97,6 +99,21 @@ async def test_real_answers_fit_openapi_and_have_no_field_that_the_models_lack(c
     by_id = next(d for d in published if d["id"] and d["subject"].endswith(d["id"]))
     by_key = next(d for d in published if not d["id"])
     await new_token(cluster, "listed", issuer_tax_ids=[by_key["issuer_tax_id"]], expires_at="2999-01-01")
+    entry, book = (await cluster.listing("/v1/attention"))[0], (await cluster.listing("/v1/months/2026-12?app=shop"))[0]
+    void = {
+        "app": "shop",
+        "issuer_tax_id": book["issuer_tax_id"],
+        "kind": "nfe",
+        "series": "999",
+        "first": 1,
+        "last": 1,
+    }
+    for name, body in {
+        "dismissals": {"subject": entry["subject"], "note": "seen"},
+        "voids": void | {"protocol": "135"},
+        "expected": {"app": "shop", "kind": "nfe", "company_id": "1", "id": "1", "submitted_at": "2026-12-01"},
+    }.items():
+        assert (await call(cluster, "POST", f"/v1/{name}", body))[0] == 201
     for operation in (one for one in OPERATIONS if one.method == "GET" and not isinstance(one.answer, str)):
         names = by_key if "{access_key}" in operation.path else by_id
         query = f"?access_keys={by_key['access_key']}" if operation.path == "/v1/keys" else ""

@@ -12,13 +12,13 @@ from streams.queries import cursors
 from tests.api.fake_documents import fake_document, subject_of
 from tests.support.stack import AUTH
 
-FILTERS = sorted(DocumentFilters.model_fields.keys() - {"limit", "cursor", "updated_since"})
+FILTERS = sorted(DocumentFilters.model_fields.keys() - {"limit", "cursor", "updated_since", "issued_from", "issued_to"})
 
 
 def values_of(document, name):
     if name in ("access_key", "number", "series"):
         return [document[name], *(other[name] for other in document["other_keys"])]
-    return document["flags"] if name == "flag" else [document[name]]
+    return document["flags"] if name == "flag" else [document[name.removesuffix("_any_case")]]
 
 
 def by_subject(documents):
@@ -187,7 +187,7 @@ async def refusal(cluster, path, headers=AUTH, method="GET"):
         ("documents?stauts=authorized", "stauts is not a filter here: use limit"),
         ("documents?status=paid", "status"),
         ("documents?status=merged", "status"),
-        ("documents?status=authorized&status=canceled", "twice"),
+        ("documents?kind=nfe&kind=nfce", "twice"),
         ("documents?kind=mdfe", "kind"),
         ("documents?flag=red", "flag"),
         ("documents?clearance=maybe", "clearance"),
@@ -204,7 +204,7 @@ async def refusal(cluster, path, headers=AUTH, method="GET"):
         ("documents?cursor=" + cursors.write("documents", [-(2**63)]), "cursor"),
         ("documents?cursor=" + cursors.write("documents", ["1"]), "cursor"),
         ("documents?updated_since=2026-01-01&cursor=" + cursors.write("documents", [-1]), "cursor"),
-        ("documents/shop/nfe/1/1?limit=1", "takes none"),
+        ("documents/shop/nfe/1/1?limit=1", "use wait, after"),
         ("history/shop/nfe/1/1?app=shop", "app"),
         ("notices?kind=nfe", "kind"),
         ("dead-letters?reason=not_json", "reason"),

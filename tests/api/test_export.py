@@ -16,6 +16,7 @@ from aiohttp.test_utils import TestServer
 from fiscalstream.errors import NeedsOperatorError, TryAgainError
 from fiscalstream.lifecycle.fields import BLANK
 from streams.queries import books
+from streams.web.access.caller import API_TOKEN, CALLER
 from streams.web.api import routes
 from streams.web.api.context import WORKER
 from streams.web.api.problems import as_problems
@@ -120,6 +121,12 @@ async def test_a_temporary_file_that_the_library_cannot_write_is_an_ordinary_err
         await encoded(as_xlsx, [row("x")])
 
 
+@web.middleware
+async def as_api_token(request, handler):
+    request[CALLER] = API_TOKEN
+    return await handler(request)
+
+
 @pytest.fixture
 async def worker(monkeypatch, tmp_path):
     """The real routes, over `pages` pages of rows that end in `error` if it is set."""
@@ -137,9 +144,9 @@ async def worker(monkeypatch, tmp_path):
         return {"last_events": [], "lag": 0, "hourly": [], "documents": [], "notices": 0, "dead_letters": 0}
 
     monkeypatch.setattr(books, "rows", rows)
-    app = web.Application(middlewares=[as_problems])
-    router = SimpleNamespace(local=SimpleNamespace(directory=tmp_path))
-    app[WORKER] = SimpleNamespace(queries=SimpleNamespace(router=router, feed=feed))
+    app = web.Application(middlewares=[as_problems, as_api_token])
+    queries = SimpleNamespace(router=None, feed=feed)
+    app[WORKER] = SimpleNamespace(queries_for=lambda _: queries, local=SimpleNamespace(directory=tmp_path))
     app.add_routes(routes.routes)
     async with TestServer(app, host="127.0.0.1") as server:
         state.url = str(server.make_url(""))

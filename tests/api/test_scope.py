@@ -23,7 +23,7 @@ from streams.web.api.context import WORKER
 from streams.web.server import application
 from tests.api.fake_documents import dead_letter, fake_document
 from tests.api.test_package import archived
-from tests.support.access import bearer, new_token, session_of
+from tests.support.access import bearer, call, new_token, session_of
 from tests.support.in_process import InProcessStack
 from tests.support.stack import API_TOKEN
 
@@ -37,6 +37,8 @@ HOLD_NO_DATA = {
     "POST /console/sign-out",
 }
 TESTED_IN_TEST_TOKENS = {"POST /v1/tokens", "DELETE /v1/tokens/{name}", "POST /internal/views/{view}"}
+ACTIONS = ("dismissals", "voids", "expected")
+TESTED_BELOW = {route for name in ACTIONS for route in (f"POST /v1/{name}", f"DELETE /v1/{name}/{{action_id}}")}
 
 
 class Branch:
@@ -66,6 +68,16 @@ class Branch:
         stored = await stack.archive.put("void", self.tax_id, content)
         await stack.publish(reports.Batch(self.app, f"{self.name}-batch").voided(void, stored.sha256, len(content)))
         await new_token(stack, f"{self.name}-till", issuer_tax_ids=[self.tax_id], app=self.app)
+        self.actions = {name: (await call(stack, "POST", f"/v1/{name}", body))[1] for name, body in self.bodies(50)}
+        dismissal = {"subject": self.actions["expected"]["subject"], "note": "seen"}
+        self.actions["dismissals"] = (await call(stack, "POST", "/v1/dismissals", dismissal))[1]
+
+    def bodies(self, n):
+        void = {"issuer_tax_id": self.tax_id, "series": "1", "first": n, "last": n, "protocol": "135"}
+        expected = {"company_id": self.company, "id": f"lost-{n}", "submitted_at": ISSUED}
+        return [
+            (name, {"app": self.app, "kind": "nfce"} | body) for name, body in (("voids", void), ("expected", expected))
+        ]
 
     def addresses(self, path):
         """Ways to ask a route about this branch: by each kind of name in the path, and by each filter."""
@@ -159,7 +171,7 @@ def routes_of(app):
 
 
 def paths_to_walk(cluster):
-    found = set(routes_of(application(cluster.worker.context))) - HOLD_NO_DATA - TESTED_IN_TEST_TOKENS
+    found = set(routes_of(application(cluster.worker.context))) - HOLD_NO_DATA - TESTED_BELOW - TESTED_IN_TEST_TOKENS
     assert [route for route in found if not route.startswith("GET ")] == [], "test these with a scoped token"
     return sorted(route.removeprefix("GET ") for route in found)
 
@@ -285,6 +297,43 @@ async def test_counts_are_those_of_the_tokens_own_lists(cluster):
     )
     counts = await cluster.table.queries_within(Scope.of(None, [MINE.tax_id])).attention_counts()
     assert counts == Counter(item["why"] for item in attention) == {"open_rejection": 2}
+
+
+@pytest.mark.parametrize(("limits", "hidden"), [(OF_MINE, THEIRS), ({"app": "shop"}, ELSEWHERE)], ids=["issuer", "app"])
+async def test_an_action_takes_an_operator_within_whose_scope_it_is(cluster, limits, hidden):
+    operator = bearer(await new_token(cluster, f"operator-{hidden.name}", "operator", **limits))
+    for branch, headers, status in ((hidden, operator, 404), (MINE, cluster.mine, 403), (MINE, operator, 201)):
+        for name, body in [
+            *branch.bodies(60),
+            ("dismissals", {"subject": branch.subject(branch.keyless), "note": "x"}),
+        ]:
+            found, action = await call(cluster, "POST", f"/v1/{name}", body, headers)
+            assert found == status, (name, action)
+            taken = action if status == 201 else branch.actions[name]
+            undone, _ = await call(cluster, "DELETE", f"/v1/{name}/{taken['id']}", None, headers)
+            assert undone == (204 if status == 201 else status), name
+
+    letter = next(one for one in await cluster.listing("/v1/dead-letters") if hidden.company in one["key"])
+    for target in ({"dead_letter": letter["id"]}, {"subject": hidden.actions["expected"]["subject"]}):
+        assert (await call(cluster, "POST", "/v1/dismissals", target | {"note": "x"}, operator))[0] == 404
+
+
+async def test_a_company_of_two_issuers_and_their_document_and_email_are_not_one_issuers_to_act_on(cluster):
+    operator = bearer(await new_token(cluster, "one-of-two", "operator", **OF_MINE))
+    shared = {"subject": f"shop/nfce/both/{SHARED.id}", "note": "x"}
+    expected = {"app": "shop", "kind": "nfce", "company_id": "both", "id": "x"}
+    await cluster.play([branch.rejected.email(failure="no such mailbox") for branch in (MINE, THEIRS)])
+    mine, theirs = [
+        {"subject": one["subject"], "note": "x"}
+        for branch in (MINE, THEIRS)
+        for one in await cluster.listing(f"/v1/attention?why=email_failed&issuer_tax_id={branch.tax_id}")
+    ]
+    asked = [("dismissals", shared), ("expected", expected), ("dismissals", theirs), ("dismissals", mine)]
+    assert [(await call(cluster, "POST", f"/v1/{name}", body, operator))[0] for name, body in asked] == [404] * 3 + [
+        201
+    ]
+    _, dismissal = await call(cluster, "POST", "/v1/dismissals", shared)
+    assert dismissal not in (await listed(cluster, "/v1/dismissals"))[0]
 
 
 async def test_a_view_that_knows_nothing_of_scope_is_refused(cluster, monkeypatch):

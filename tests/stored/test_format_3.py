@@ -26,9 +26,12 @@ async def answers(table):
     }
 
 
-@pytest.mark.parametrize("kept", [("deliveries", "rows"), ("deliveries",)], ids=["restored", "rebuilt"])
-async def test_format_3_opens_whole_and_goes_on(tmp_path, kept):
-    with zipfile.ZipFile(Path(__file__).with_name("format-3") / "topics.zip") as archive:
+KEPT = pytest.mark.parametrize("kept", [("deliveries", "rows"), ("deliveries",)], ids=["restored", "rebuilt"])
+
+
+async def opened(sample, tmp_path, kept):
+    """A table that has those of the sample's topics, and what the queries answered then."""
+    with zipfile.ZipFile(Path(__file__).with_name(sample) / "topics.zip") as archive:
         stored, expected = (json.loads(archive.read(f"{name}.json")) for name in ("topics", "answers"))
     table = Table(tmp_path, partitions=2)
     for name in kept:
@@ -37,6 +40,12 @@ async def test_format_3_opens_whole_and_goes_on(tmp_path, kept):
             table.append(getattr(TOPICS, name), partition, b64decode(key), b64decode(value), headers)
     table.start()
     await table.run()
+    return table, expected
+
+
+@KEPT
+async def test_format_3_opens_whole_and_goes_on(tmp_path, kept):
+    table, expected = await opened("format-3", tmp_path, kept)
     assert table.reasons() == []
     assert holds(await answers(table), expected)
 
@@ -50,6 +59,8 @@ def test_a_store_from_before_the_archive_is_migrated_in_place(tmp_path):
         db = database.open_for_writing(tmp_path / "store", "test", 1024)
     db.execute("INSERT INTO attention VALUES (1, 2, 'flagged', 0, 'shop', NULL, NULL, NULL, NULL)")
     db.close()
-    db = database.open_for_writing(tmp_path / "store", "test", 1024)
+    with pytest.MonkeyPatch.context() as earlier:
+        earlier.setattr(database, "MIGRATIONS", {n: database.MIGRATIONS[n] for n in (2, 3)})
+        db = database.open_for_writing(tmp_path / "store", "test", 1024)
     assert db.execute("SELECT why, xml_due FROM attention").fetchall() == [("flagged", None)]
     db.close()

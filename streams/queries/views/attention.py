@@ -33,7 +33,7 @@ _REASON = """
     WHEN why = 'no_answer' AND since + :answer_limit > :now THEN NULL ELSE why END"""
 _DUE = "CASE WHEN offline OR why = 'offline_rejected' THEN since + :offline_limit ELSE due END"
 _RANK = " ".join(["CASE reason", *(f"WHEN '{why}' THEN {n}" for n, why in enumerate(ATTENTION_REASONS)), "END"])
-_ORDERS = {"oldest": "since, seq", "urgent": f"{_RANK}, coalesce(deadline, {NEWEST}), since, seq", "any": "seq"}
+_ORDERS = {"oldest": "since, seq", "urgent": f"{_RANK}, coalesce(deadline, {NEWEST}), since, seq"}
 
 
 class _Entry(NamedTuple):
@@ -72,14 +72,14 @@ def attention(db: Connection, after: Position | None, order: str, shows: Shows =
 
 def linked_attention(db: Connection, after: Position | None, shows: Shows = None, **of: Any) -> Entries:
     """The entries with a link. An item is what `attention_counts` would count it as, and that link."""
-    for one in _entries(db, after, "any", **of):
+    for one in _entries(db, after, "oldest", **of):
         if one.has_link and _is_shown(db, one, shows):
             yield one.position, [one.kind_of_count(of["clock"]["now"]), _link(db, one)]
 
 
 def attention_counts(db: Connection, shows: Shows = None, **of: Any) -> list[tuple[str, bool, int]]:
     """Of the entries with no link: each reason, whether they are overdue, and how many."""
-    found = (one for one in _entries(db, None, "any", **of) if not one.has_link and _is_shown(db, one, shows))
+    found = (one for one in _entries(db, None, "oldest", **of) if not one.has_link and _is_shown(db, one, shows))
     return [(*kind, n) for kind, n in Counter(one.kind_of_count(of["clock"]["now"]) for one in found).items()]
 
 
