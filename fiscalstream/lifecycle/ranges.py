@@ -1,6 +1,8 @@
 """Sets of numbers, as lists of [first, last] in rising order that neither overlap nor touch."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 
 Ranges = list[list[int]]
 
@@ -39,3 +41,9 @@ def without(ranges: Ranges, removed: Ranges) -> Ranges:
 
 def common(some: Ranges, others: Ranges) -> Ranges:
     return without(some, without(some, others))
+
+
+def within(ranges: Ranges, first: int, last: int) -> Ranges:
+    """Like `common` with one range, and quick however many the others are."""
+    start, end = bisect_left(ranges, first, key=itemgetter(1)), bisect_right(ranges, last, key=itemgetter(0))
+    return [[max(low, first), min(high, last)] for low, high in ranges[start:end]]

@@ -1,10 +1,9 @@
 """A month's books and its rows for export, put together from all partitions by the rules in `lifecycle.books`."""
 
 import re
-from bisect import bisect_left, bisect_right
 from collections.abc import AsyncIterator, Callable
 from itertools import groupby
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import orjson
@@ -57,15 +56,8 @@ async def voids(router: Views, month: str, wanted: IssuerFilters) -> AsyncIterat
         if book.has_voids:
             summary, found = await summary_of(router, book, month)
             for void in found:
-                if voided_by(void, summary):
+                if ranges.within(summary.voided, void["first"], void["last"]):
                     yield {"app": book.id.app} | void
-
-
-def voided_by(void: State, summary: MonthSummary) -> ranges.Ranges:
-    """Those of its numbers that the month lists as voided."""
-    start = bisect_left(summary.voided, void["first"], key=itemgetter(1))
-    end = bisect_right(summary.voided, void["last"], key=itemgetter(0))
-    return ranges.common(summary.voided[start:end], [[void["first"], void["last"]]])
 
 
 async def stored_books(router: Views, month: str, wanted: IssuerFilters, after: str = "") -> AsyncIterator[StoredBook]:

@@ -135,7 +135,7 @@ async def _not_voided(router: Views, summary: MonthSummary) -> list[Unused]:
 def _voided(summary: MonthSummary, voids: list[State]) -> Iterator[Unused]:
     for void in voids:
         about = {name: void[name] for name in ("protocol", "action", "batch")}
-        for first, last in months.voided_by(void, summary):
+        for first, last in ranges.within(summary.voided, void["first"], void["last"]):
             yield Unused(first=first, last=last, cause="voided", **about)
 
 

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from itertools import chain, repeat
 from typing import Any, NamedTuple, Self
 
 import orjson
@@ -162,12 +163,13 @@ class Queries:
         after = cursors.read("attention", wanted.cursor, *[int] * (4 if order == "urgent" else 2))
         of = await self._for_attention(wanted)
         entries: list[Any] = []
-        while True:
-            page, after = await self.router.page("attention", after, max(wanted.limit, 100), order=order, **of)
+        for size in chain([max(wanted.limit, 100)], repeat(1000)):  # more at once, where many were settled
+            page, after = await self.router.page("attention", after, size, order=order, **of)
             entries += await settled.unsettled(self.router, page)
             if after is None or len(entries) > wanted.limit or (entries and len(page) < wanted.limit):
-                items, cursor = _listing("attention", Page(entries, after), wanted.limit)
-                return Listing(await settled.completed(self.router, items), cursor)
+                break
+        items, cursor = _listing("attention", Page(entries, after), wanted.limit)
+        return Listing(await settled.completed(self.router, items), cursor)
 
     async def entries_of(self, subjects: list[str]) -> dict[str | None, State]:
         """The attention entries of these subjects. A failed e-mail's has its key's `issuer`, and no document."""
@@ -238,7 +240,7 @@ class Queries:
     async def _for_attention(self, wanted: AttentionCriteria) -> dict[str, Any]:
         filters = await self._given(wanted) | ({"subject": [wanted.subject]} if wanted.subject else {})
         clock = {"now": _now(), **self._patience._asdict()}
-        return {"filters": filters, "clock": clock, "voided": await settled.voided_ranges(self.router)}
+        return {"filters": filters, "clock": clock, "clashes": await settled.clashes(self.router)}
 
     async def _given(self, wanted: Filters) -> dict[str, Any]:
         """A filter by issuer also finds documents that name no issuer, if their company is known to belong to it."""

@@ -43,12 +43,13 @@ async def completed(router: Views, items: list[Any]) -> list[str]:
     return entries
 
 
-async def voided_ranges(router: Views) -> list[list[Any]]:
-    """Those that people have recorded, under each name that their book's numbers are stored under."""
+async def clashes(router: Views) -> list[Any]:
+    """The entries of documents that use a number which somebody has recorded as voided."""
     if not (recorded := await router.collect("recorded_voids")):
         return []
     aliases = await issuers.aliases(router)
-    return [[name, first, last] for book, first, last in recorded for name in aliases.names_of(book)]
+    voided = [[name, first, last] for book, first, last in recorded for name in aliases.names_of(book)]
+    return await router.collect("clashes", voided=voided)
 
 
 async def _rejections(router: Views, numbered: dict[int, list[Any]]) -> set[int]:
@@ -57,7 +58,7 @@ async def _rejections(router: Views, numbered: dict[int, list[Any]]) -> set[int]
     uses = await router.collect("number_uses", wanted=wanted)
     voided = await router.collect("voided_numbers", wanted=wanted)
     settled = {n for n, standing, authorized_at in uses if settles(standing, authorized_at, numbered[n][2])}
-    return settled | {n for (n,) in voided if numbered[n][3] != "offline_rejected"}  # that sale still has no note
+    return settled | {n for n in voided if numbered[n][3] != "offline_rejected"}  # that sale still has no note
 
 
 def _in_parts(emails: dict[int, Email]) -> list[dict[int, Email]]:

@@ -32,6 +32,7 @@ SETS: dict[str, Callable[..., Iterable[Any]]] = {
     "batches": imports.batches,
     "books_of": books.books_of,
     "books_without_issuer": books.books_without_issuer,
+    "clashes": attention.clashes,
     "companies_of": books.companies_of,
     "companies_of_any": books.companies_of_any,
     "emails": events.emails,

@@ -1,9 +1,12 @@
 """What people have settled."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
 from sqlite3 import Connection
 from typing import Any
 
+from fiscalstream.lifecycle import ranges
 from fiscalstream.lifecycle.actions import described, taken_in
 from fiscalstream.tffiscal.salvage import named_subjects
 from streams.queries.views.base import NEWEST, SKIPPED, Entries, Position, as_json
@@ -47,13 +50,13 @@ def recorded_voids(db: Connection) -> Iterable[tuple[str, int, int]]:
     return db.execute("SELECT book, first, last FROM voids WHERE batch = ''")
 
 
-def voided_numbers(db: Connection, wanted: list[list[Any]]) -> Iterable[tuple[int]]:
+def voided_numbers(db: Connection, wanted: list[list[Any]]) -> Iterator[int]:
     """Takes a tag, a book and a number of each. Gives the tags of those that are voided, by an action or an import."""
-    query = f"""
-        SELECT json_extract(asked.value, '$[0]') FROM json_each(?) asked WHERE EXISTS (
-            SELECT 1 FROM voids one WHERE book = json_extract(asked.value, '$[1]')
-            AND json_extract(asked.value, '$[2]') BETWEEN first AND last AND {STANDS})"""
-    return db.execute(query, (as_json(wanted),))
+    query = f"SELECT first, last FROM voids one WHERE book = ? AND last >= ? AND first <= ? AND {STANDS}"
+    for book, group in groupby(sorted(wanted, key=itemgetter(1, 2)), itemgetter(1)):
+        asked = list(group)
+        voided = ranges.union(db.execute(query, (book, asked[0][2], asked[-1][2])))
+        yield from (tag for tag, _, number in asked if ranges.within(voided, number, number))
 
 
 def holds(db: Connection, wanted: list[list[str]]) -> Iterator[tuple[str, bool, list[str]]]:

@@ -1,6 +1,6 @@
 """What needs somebody.
 
-Each view takes `filters`, the `clock` of the worker that asks, and the ranges that people have recorded as `voided`.
+Each view takes `filters`, the `clock` of the worker that asks, and what `clashes` gave in all partitions.
 An entry that something in another partition may have settled has a link, which `streams.queries.settled` follows.
 """
 
@@ -26,7 +26,8 @@ _OF_CLASH = ", ".join(f"json_extract(value, '$[{n}]')" for n in range(len(_COLUM
 _WITH_CLASHES = f"""(
     SELECT {", ".join(_COLUMNS)} FROM attention
     WHERE subject NOT IN (SELECT json_extract(value, '$[0]') FROM json_each(:clashes))
-    UNION ALL SELECT {_OF_CLASH} FROM json_each(:clashes))"""
+    UNION ALL SELECT {_OF_CLASH} FROM json_each(:clashes)
+    WHERE json_extract(value, '$[1]') IN (SELECT seq FROM documents))"""
 _REASON = """
     CASE WHEN offline AND since + :offline_limit <= :now THEN 'offline_overdue'
     WHEN xml_due <= :now THEN 'xml_missing'
@@ -83,33 +84,7 @@ def attention_counts(db: Connection, shows: Shows = None, **of: Any) -> list[tup
     return [(*kind, n) for kind, n in Counter(one.kind_of_count(of["clock"]["now"]) for one in found).items()]
 
 
-def _entries(
-    db: Connection,
-    after: Position | None,
-    order: str,
-    filters: dict[str, Any],
-    clock: dict[str, int],
-    voided: list[Any],
-) -> Iterator[_Entry]:
-    clashes, position = list(_clashes(db, voided)) if voided else [], _ORDERS[order]
-    values: dict[str, Any] = clock | {name: filters.get(name) for name in ("app", "why", "month")}
-    values |= {"clashes": as_json(clashes)} | {f"after{n}": value for n, value in enumerate(after or ())}
-    conditions = ["(why IS NOT NULL OR xml_due IS NOT NULL) AND reason = coalesce(:why, reason)"]
-    conditions.append("app = coalesce(:app, app) AND month = coalesce(:month, month)")
-    for name, column in (("issuer_tax_id", "issuer"), ("subject", "subject")):
-        if name in filters:
-            conditions.append(f"{column} IN (SELECT value FROM json_each(:{name}))")
-            values[name] = as_json(filters[name])
-    if after:
-        conditions.append(f"({position}) > ({', '.join(f':after{n}' for n in range(len(after)))})")
-    query = f"""
-        SELECT subject, seq, reason, since, deadline, book, number, issued, {position} FROM (
-            SELECT *, {_REASON} AS reason, {_DUE} AS deadline FROM {_WITH_CLASHES if clashes else "attention"})
-        WHERE {" AND ".join(conditions)} ORDER BY {position}"""
-    return (_Entry(list(row[8:]), *row[:8]) for row in db.execute(query, values))
-
-
-def _clashes(db: Connection, voided: list[Any]) -> Iterator[tuple[object, ...]]:
+def clashes(db: Connection, voided: list[Any]) -> Iterator[tuple[object, ...]]:
     """Rows as of the table `attention`, for documents that use a voided number. An offline sale's own entry stays."""
     query = f"""
         SELECT n.seq, min(n.key), rows.value FROM json_each(?) one
@@ -126,6 +101,32 @@ def _clashes(db: Connection, voided: list[Any]) -> Iterator[tuple[object, ...]]:
             since = to_millis(user["authorized_at"] or user["issued_at"] or document["status_since"])
             names = document["app"], issuer_of(document), month_of(document)
             yield document["subject"], seq, since, *names, "voided_number_used"
+
+
+def _entries(
+    db: Connection,
+    after: Position | None,
+    order: str,
+    filters: dict[str, Any],
+    clock: dict[str, int],
+    clashes: list[Any],
+) -> Iterator[_Entry]:
+    position = _ORDERS[order]
+    values: dict[str, Any] = clock | {name: filters.get(name) for name in ("app", "why", "month")}
+    values |= {"clashes": as_json(clashes)} | {f"after{n}": value for n, value in enumerate(after or ())}
+    conditions = ["(why IS NOT NULL OR xml_due IS NOT NULL) AND reason = coalesce(:why, reason)"]
+    conditions.append("app = coalesce(:app, app) AND month = coalesce(:month, month)")
+    for name, column in (("issuer_tax_id", "issuer"), ("subject", "subject")):
+        if name in filters:
+            conditions.append(f"{column} IN (SELECT value FROM json_each(:{name}))")
+            values[name] = as_json(filters[name])
+    if after:
+        conditions.append(f"({position}) > ({', '.join(f':after{n}' for n in range(len(after)))})")
+    query = f"""
+        SELECT subject, seq, reason, since, deadline, book, number, issued, {position} FROM (
+            SELECT *, {_REASON} AS reason, {_DUE} AS deadline FROM {_WITH_CLASHES if clashes else "attention"})
+        WHERE {" AND ".join(conditions)} ORDER BY {position}"""
+    return (_Entry(list(row[8:]), *row[:8]) for row in db.execute(query, values))
 
 
 def _is_shown(db: Connection, one: _Entry, shows: Shows) -> bool:

@@ -80,6 +80,11 @@ def _attention(view: Callable[..., Any], scope: Scope, *given: Any, filters: Wan
         yield from view(*given, filters=wanted, shows=scope.has_document, **of)
 
 
+def _clashes(scope: Scope, db: Connection, voided: list[Any]) -> Iterable[Any]:
+    """They only go back to the views of attention, which judge each by its document."""
+    return attention.clashes(db, [one for one in voided if scope.has_book(one[0])])
+
+
 def _actions(view: Callable[..., Any], scope: Scope, *given: Any, **of: Any) -> Any:
     return view(*given, shows=scope.has_action, **of)
 
@@ -173,6 +178,7 @@ SETS: dict[str, SetView] = {
     "batches": partial(_rows_where, imports.batches, lambda scope, app, *_: scope.has(app, None)),
     "books_of": partial(_rows_where, books.books_of, _has_book),
     "books_without_issuer": partial(_rows_where, books.books_without_issuer, _has_book),
+    "clashes": _clashes,
     "companies_of": partial(_rows_where, books.companies_of, _has_company),
     "emails": _emails,
     "holders": _holders,
