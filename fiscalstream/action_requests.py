@@ -1,5 +1,6 @@
 """The bodies with which an action is asked for, and the error that refuses one. docs/actions.md describes them."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal, Self
@@ -10,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    StringConstraints,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -33,25 +35,24 @@ class RefusedError(BadRequestError):
         self.code, self.about = code, about
 
 
-def _not_a_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("it must be a whole number")
-    return value
+def _digits_as_text(value: object) -> object:
+    return str(value) if type(value) is int else value
 
 
-Note = Annotated[str, Field(min_length=1, max_length=limits.NOTE_CHARS)]
-Number = Annotated[int, Field(ge=1, le=999_999_999), BeforeValidator(_not_a_boolean)]
+def _digits_as_number(value: object) -> object:
+    return int(value) if isinstance(value, str) and re.fullmatch(_DIGITS, value.strip()) else value
+
+
+# An ERP may hold an id as a number, and a form holds a number as text.
+_DIGITS = r"^[0-9]{1,18}$"
+_OR_NUMBER = BeforeValidator(_digits_as_text, json_schema_input_type=Text | int)
+_OR_TEXT = BeforeValidator(_digits_as_number, json_schema_input_type=int | Annotated[str, Field(pattern=_DIGITS)])
+Note = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=limits.NOTE_CHARS)]
+Number = Annotated[int, Field(ge=1, le=999_999_999, strict=True), _OR_TEXT]
 
 
 class ActionRequest(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        str_strip_whitespace=True,
-        coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
-        defer_build=True,
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
 
     @property
     def target(self) -> object:
@@ -85,7 +86,7 @@ class ActionRequest(BaseModel):
 class DismissalRequest(ActionRequest):
     subject: Subject | None = None
     """Of an attention entry. Give this or dead_letter."""
-    version: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    version: Annotated[int, Field(ge=0, lt=10**18, strict=True), _OR_TEXT] | None = None
     """Of the entry's document, as it was seen. If there is a later one, the dismissal is refused."""
     dead_letter: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")] | None = None
     """Its id."""
@@ -109,10 +110,10 @@ class VoidRequest(ActionRequest):
     """No other kind's numbers can be voided."""
     state: Annotated[str, Field(pattern=r"^[A-Za-z]{2}$"), AfterValidator(str.upper)] | None = None
     """Such as SP. Needed where the issuer has this series in several states."""
-    series: Annotated[str, Field(pattern=r"^[0-9]{1,3}$"), AfterValidator(without_leading_zeros)]
+    series: Annotated[str, Field(pattern=r"^[0-9]{1,3}$"), AfterValidator(without_leading_zeros), _OR_NUMBER]
     first: Number
     last: Number
-    protocol: Text
+    protocol: Annotated[Note, _OR_NUMBER]
     """That SEFAZ gave for the voiding."""
     note: Note | None = None
 
@@ -133,9 +134,9 @@ def _has_passed(time: str) -> str:
 class ExpectationRequest(ActionRequest):
     app: Text
     kind: Annotated[str, Field(pattern=f"^({'|'.join(KINDS)})$")]
-    company_id: Text
+    company_id: Annotated[Text, _OR_NUMBER]
     """TF Fiscal's empresaId."""
-    id: Text
+    id: Annotated[Text, _OR_NUMBER]
     """The id under which the document was submitted."""
     submitted_at: Annotated[Time, AfterValidator(_has_passed)] | None = None
     """An ISO 8601 time; UTC if it has no offset. By default, now."""

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import chain, repeat
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import orjson
@@ -206,7 +207,7 @@ class Queries:
     async def issuer_names(self) -> dict[str, str]:
         """By tax id, as the XML of its latest note has it."""
         found = await self.router.collect("issuer_names")
-        return {issuer: name for _, issuer, _, name in sorted(found, key=lambda one: one[2:])}
+        return {issuer: name for _, issuer, _, name in sorted(found, key=itemgetter(2, 3))}
 
     async def feed(self) -> dict[str, Any]:
         """In the shape of `fiscalstream.models.Feed`."""

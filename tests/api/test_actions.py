@@ -15,7 +15,7 @@ from tests.support.desk import BOOK, note, rejected, subject
 from tests.support.in_process import InProcessStack
 from tests.support.stack import AUTH
 
-VOID = BOOK | {"first": 500, "last": 501, "protocol": "135"}
+VOID = BOOK | {"series": 1, "first": 500, "last": "501", "protocol": 135}
 EXPECTED = {"app": "shop", "kind": "nfce", "company_id": "7001", "id": "LOST", "submitted_at": at(8)}
 DISMISSAL = {"subject": subject(2), "note": "given up"}
 EACH = pytest.mark.parametrize(("name", "body"), [("dismissals", DISMISSAL), ("voids", VOID), ("expected", EXPECTED)])

@@ -57,7 +57,7 @@ def test_the_manual_names_every_request_and_filter():
         (ROOT / f"docs/{page}.md").read_text() for page in ("api", "books", "access", "following", "actions")
     )
     for operation in OPERATIONS:
-        assert operation.path.partition("{")[0] in manual
+        assert operation.path.partition("{")[0].removesuffix("/") in manual
         assert [name for name in operation.filters.model_fields if f"`{name}`" not in manual] == []
 
 

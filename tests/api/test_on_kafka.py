@@ -8,8 +8,9 @@ from functools import partial
 import aiohttp
 import pytest
 
+from fiscalstream import tax_ids
 from tests.api import test_books, test_changes, test_contracts, test_documents, test_events, test_waits
-from tests.api.fake_documents import DAY, fake_document, play_a_day, subject_of
+from tests.api.fake_documents import DAY, dead_letter, fake_document, play_a_day, subject_of
 from tests.api.test_contracts import contract, validator
 from tests.support.access import bearer, call, is_signed_in, new_token, session_of
 from tests.support.stack import AUTH, SECRET, Stack, eventually
@@ -19,6 +20,9 @@ LISTS = [
     "notices?",
     "dead-letters?",
     "attention?limit=1000",
+    "dismissals?with_undone=true",
+    "voids?",
+    "expected?",
     "months/2026-12?",
     "months/2026-12.csv",
 ]
@@ -91,6 +95,32 @@ async def test_a_token_its_revocation_and_a_sign_out_reach_the_other_worker(clus
     assert not await is_signed_in(cluster, sessions[1], other)
     stored = b"".join(record.value for record in await cluster.read(cluster.topics.installation)).decode()
     assert secret not in stored + "".join(worker.log for worker in cluster.workers)
+
+
+async def test_an_action_and_its_undoing_show_on_the_other_worker_at_once(cluster):
+    """They stay, for the next test's failover."""
+    note, (first, second) = (
+        fake_document("nfce", tax_ids.with_cnpj_digits("600000000001"), company="acted-on"),
+        cluster.workers,
+    )
+    await cluster.deliver(note.result("authorized"), dead_letter(note))
+    await cluster.settle()
+    (letter,) = await cluster.listing(f"/v1/dead-letters?subject={subject_of(note)}")
+
+    async def clearance():
+        return (await cluster.view(f"/v1/documents/{subject_of(note)}", second))[1]["clearance"]
+
+    status, action = await call(
+        cluster, "POST", "/v1/dismissals", {"dead_letter": letter["id"], "note": "x"}, worker=first
+    )
+    assert (status, await clearance()) == (201, "release")
+    assert (await call(cluster, "DELETE", f"/v1/dismissals/{action['id']}", worker=first))[0] == 204
+    assert await clearance() == "hold"
+
+    lost = {"app": "shop", "kind": "nfe", "company_id": "acted-on", "submitted_at": "2026-12-10"}
+    assert (await call(cluster, "POST", "/v1/expected", [lost | {"id": n} for n in range(20)], worker=second))[0] == 201
+    listed = await cluster.listing("/v1/attention?why=no_answer", first)
+    assert len([item for item in listed if "/acted-on/" in item["subject"]]) == 20
 
 
 async def test_while_a_worker_is_gone_an_answer_is_whole_or_a_503_and_a_cursor_outlives_it(cluster):

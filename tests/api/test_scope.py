@@ -336,6 +336,14 @@ async def test_a_company_of_two_issuers_and_their_document_and_email_are_not_one
     assert dismissal not in (await listed(cluster, "/v1/dismissals"))[0]
 
 
+async def test_issuers_names_come_from_both_workers_and_only_within_the_scope(cluster):
+    context = cluster.worker.context
+    assert (await context.queries_for(ROOT).issuer_names()).keys() == {one.tax_id for one in (MINE, THEIRS, ELSEWHERE)}
+    assert list(await context.queries_for(ROOT._replace(scope=Scope.of(None, [MINE.tax_id]))).issuer_names()) == [
+        MINE.tax_id
+    ]
+
+
 async def test_a_view_that_knows_nothing_of_scope_is_refused(cluster, monkeypatch):
     monkeypatch.setitem(views.SETS, "new", lambda db: db.execute("SELECT 1"))
     assert await cluster.table.queries.router.collect("new")
