@@ -19,7 +19,7 @@ class Format(NamedTuple):
 
 XML, JSON, ZIP, TEXT, EMPTY = map(Format, ("XML", "JSON", "ZIP", "text", "empty"))
 _SPREADSHEET = Format("spreadsheet", "import the notes' XML files, or TF Fiscal's results as JSON")
-_CSV = _SPREADSHEET._replace(name="CSV")
+CSV = _SPREADSHEET._replace(name="CSV")
 _UNKNOWN = Format("unknown binary")
 _WIDE_JSON = Format("JSON in UTF-16", "save the file as UTF-8", may_hide_documents=True)
 
@@ -46,7 +46,7 @@ _BY_START = [
 _BY_SUFFIX = {
     suffix: format
     for suffixes, format in (
-        (".csv .tsv", _CSV),
+        (".csv .tsv", CSV),
         (".xls .xlsx .xlsm .ods", _SPREADSHEET),
         (".doc .docx .odt", Format("office document")),
         (".htm .html", Format("HTML")),
@@ -75,7 +75,7 @@ def format_of(name: str, head: bytes) -> Format:
     if _is_json(text):
         return _WIDE_JSON if is_wide else JSON
     if _is_table(text):
-        return _CSV
+        return CSV
     if not text and len(head) < HEAD_BYTES:
         return EMPTY
     return _PROMISED.get(suffix) or (_UNKNOWN if "\0" in text else TEXT)

@@ -3,13 +3,14 @@
 import io
 import json
 import re
-from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple, TextIO
+from collections.abc import Callable, Iterator
+from typing import BinaryIO, NamedTuple, TextIO, TypeVar
 
 from fiscalstream import limits
 from fiscalstream.errors import BadRequestError
 from fiscalstream.importing.results import TOO_LONG, GoodLine, read_line
 
+_Item = TypeVar("_Item")
 # An array, or an object that is indented over several lines.
 _is_not_lines = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\[|\{[ \t]*[\r\n])").match
 _skip_space = re.compile(r"[ \t\r\n]*").match
@@ -31,6 +32,11 @@ class BadLine(NamedTuple):
 
 def read_json(file: BinaryIO, head: bytes, app: str) -> Iterator[GoodLine | BadLine]:
     """One result for each item, or each line that is not blank. `head` is a copy of the file's first bytes."""
+    return read_each(file, head, lambda body: read_line(body, app))
+
+
+def read_each(file: BinaryIO, head: bytes, read: Callable[[str], _Item]) -> Iterator[_Item | BadLine]:
+    """The same for any content. `read` takes an item's text, and raises BadRequestError worded to follow "line 7"."""
     text = io.TextIOWrapper(file, "utf-8-sig", errors="surrogateescape")
     unit, bodies = ("item", _items(text)) if _is_not_lines(head) else ("line", _lines(text))
     try:
@@ -39,7 +45,7 @@ def read_json(file: BinaryIO, head: bytes, app: str) -> Iterator[GoodLine | BadL
                 yield BadLine(unit, number, str(body))
             elif body:
                 try:
-                    yield read_line(body, app)
+                    yield read(body)
                 except BadRequestError as error:
                     yield BadLine(unit, number, str(error))
     finally:

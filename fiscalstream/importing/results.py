@@ -24,7 +24,7 @@ _WHOLE_NUMBERS = {"empresaId"} | {
 }
 _ends_in_point_zero = re.compile(r"([0-9]+)\.0").fullmatch
 _is_scientific = re.compile(r"[0-9](?:[.,][0-9]+)?[Ee]\+?0?[0-9]{2}").fullmatch
-_FAULTS = {
+FAULTS = {
     Why.NOT_JSON: f"is not JSON: {_ONE_TO_A_LINE}",
     Why.NOT_AN_OBJECT: f"is not an object: {_ONE_TO_A_LINE}",
     Why.TOO_DEEP: f"nests over {limits.NESTING} levels deep: export it again",
@@ -48,11 +48,17 @@ class GoodLine(NamedTuple):
 def read_line(text: str, app: str) -> GoodLine:
     """Raises BadRequestError with what is wrong, worded to follow "line 7"."""
     try:
-        return _read(text.encode(), app)
+        return _read(utf8(text), app)
+    except UnreadableError as error:
+        raise BadRequestError(FAULTS.get(error.why, f"cannot be read ({error.why})")) from None
+
+
+def utf8(text: str) -> bytes:
+    """Of text that was read with `surrogateescape`."""
+    try:
+        return text.encode()
     except UnicodeEncodeError:
         raise BadRequestError("is not UTF-8: save the file as UTF-8") from None
-    except UnreadableError as error:
-        raise BadRequestError(_FAULTS.get(error.why, f"cannot be read ({error.why})")) from None
 
 
 def _read(body: bytes, app: str) -> GoodLine:
