@@ -10,11 +10,13 @@ from typer.core import TyperGroup
 from fiscalstream import logs
 from fiscalstream.errors import FiscalstreamError
 from fiscalstream_cli.commands import (
+    actions,
     archive,
     backup,
     books,
     dead_letters,
     dev,
+    expect,
     feed,
     losses,
     operate,
@@ -46,7 +48,21 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for group in (dev, services, read, books, feed, dead_letters, operate, losses, backup, archive, tokens):
+for group in (
+    dev,
+    services,
+    read,
+    books,
+    actions,
+    expect,
+    feed,
+    dead_letters,
+    operate,
+    losses,
+    backup,
+    archive,
+    tokens,
+):
     app.add_typer(group.app)
 
 

@@ -5,14 +5,14 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import aiohttp
 from pydantic import BaseModel, ValidationError
 from yarl import URL
 
 from fiscalstream import limits
-from fiscalstream.errors import BadRequestError, NeedsOperatorError, TryAgainError
+from fiscalstream.errors import BadRequestError, FiscalstreamError, NeedsOperatorError, TryAgainError
 from fiscalstream.models import Problem
 from fiscalstream.retries import retry
 from fiscalstream.settings import PREFIX
@@ -21,6 +21,7 @@ _Model = TypeVar("_Model", bound=BaseModel)
 _Query = Mapping[str, object]
 _Answer = tuple[aiohttp.ClientResponse, bytes]
 _JSON = "application/json"
+_REFUSED = (400, 409, 413, 422)
 _UNAVAILABLE = (502, 503, 504)
 _RETRY_SECONDS = 0.5
 _OVERDUE_SECONDS = 10  # a long poll that is this late has lost its connection
@@ -65,21 +66,33 @@ class Api:
         return self._parsed(model, await self.body(path, query, _JSON))
 
     async def body(self, path: str, query: _Query, content_type: str) -> bytes:
+        return self._checked(*await self._patiently(path, query), content_type)
+
+    async def post(self, model: type[_Model], path: str, body: bytes, idempotency_key: str) -> _Model:
+        headers = {"Content-Type": _JSON, "Idempotency-Key": idempotency_key}
+        answer = await self._patiently(path, {}, method="POST", data=body, headers=headers)
+        return self._parsed(model, self._checked(*answer, _JSON, success=201))
+
+    async def delete(self, path: str) -> None:
+        answer, body = await self._patiently(path, {}, method="DELETE")
+        if answer.status != 204:
+            raise self._error_of(answer.status, body)
+
+    async def _patiently(self, path: str, query: _Query, **request: Any) -> _Answer:
         """Raises TryAgainError at once if nothing listens, and otherwise when patience runs out."""
         deadline = time.monotonic() + self._patience
 
         async def attempt() -> _Answer:
-            return await self._ask(self._lookups, path, query, max(deadline - time.monotonic(), 1))
+            return await self._ask(self._lookups, path, query, max(deadline - time.monotonic(), 1), **request)
 
         try:
-            answer = await retry(
+            return await retry(
                 attempt, on=_NoAnswerError, unless=_UnreachableError, every=_RETRY_SECONDS, within=self._patience
             )
         except _UnreachableError:
             raise TryAgainError(f"no worker answers at {self._url}: start one, or check {PREFIX}API_URL") from None
         except _NoAnswerError as why:
             raise TryAgainError(f"{self._url} had no answer within {self._patience:g} s ({why}): try again") from None
-        return self._checked(*answer, content_type)
 
     async def long_poll(
         self, model: type[_Model], path: str, query: _Query, seconds_left: Callable[[], float]
@@ -100,12 +113,16 @@ class Api:
             else:
                 return None if answer.status == 204 else self._parsed(model, self._checked(answer, body, _JSON))
 
-    async def _ask(self, http: aiohttp.ClientSession, path: str, query: _Query, timeout: float) -> _Answer:
+    async def _ask(
+        self, http: aiohttp.ClientSession, path: str, query: _Query, timeout: float, method: str = "GET", **request: Any
+    ) -> _Answer:
         given = {name: _as_text(value) for name, value in query.items() if value is not None}
         # Without `encoded`, yarl would decode a subject's escapes and resolve an id of "..".
         url = URL(f"{self._url}/v1/{path}", encoded=True).with_query(given)
         try:
-            async with http.get(url, timeout=aiohttp.ClientTimeout(timeout), allow_redirects=False) as answer:
+            async with http.request(
+                method, url, timeout=aiohttp.ClientTimeout(timeout), allow_redirects=False, **request
+            ) as answer:
                 body = await answer.read()
         except (aiohttp.ClientSSLError, aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
             raise NeedsOperatorError(
@@ -122,16 +139,21 @@ class Api:
             raise _NoAnswerError(why, max(int(pause) if pause.isdecimal() else 0, _RETRY_SECONDS))
         return answer, body
 
-    def _checked(self, answer: aiohttp.ClientResponse, body: bytes, content_type: str) -> bytes:
-        if answer.status == 401:
-            raise NeedsOperatorError(
+    def _checked(self, answer: aiohttp.ClientResponse, body: bytes, content_type: str, success: int = 200) -> bytes:
+        if answer.status == success and answer.content_type == content_type:
+            return body
+        raise self._error_of(answer.status, body)
+
+    def _error_of(self, status: int, body: bytes) -> FiscalstreamError:
+        if status == 401:
+            return NeedsOperatorError(
                 f"{self._url} refused the token, which is wrong, expired or revoked: check {PREFIX}API_TOKEN"
             )
-        if answer.status == 200 and answer.content_type == content_type:
-            return body
         if (detail := _detail_of(body)) is None:
-            raise self._not_a_worker(answer.status)
-        raise {400: BadRequestError, 404: NotFoundError}.get(answer.status, NeedsOperatorError)(detail)
+            return self._not_a_worker(status)
+        if status == 404:
+            return NotFoundError(detail)
+        return BadRequestError(detail) if status in _REFUSED else NeedsOperatorError(detail)
 
     def _parsed(self, model: type[_Model], body: bytes) -> _Model:
         try:

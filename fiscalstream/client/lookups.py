@@ -11,14 +11,24 @@ from pydantic import BaseModel
 from yarl import URL
 
 from fiscalstream import subjects
+from fiscalstream.client.actions import Actions
 from fiscalstream.client.api import Api, NotFoundError
 from fiscalstream.client.changes import Changes
-from fiscalstream.filters import AttentionCriteria, DeadLetterCriteria, DocumentCriteria, IssuerFilters, NoticeCriteria
+from fiscalstream.filters import (
+    ActionCriteria,
+    AttentionCriteria,
+    DeadLetterCriteria,
+    DocumentCriteria,
+    IssuerFilters,
+    NoticeCriteria,
+)
 from fiscalstream.models import (
     AttentionItem,
     Book,
     DeadLetter,
+    Dismissal,
     Document,
+    Expectation,
     Feed,
     HistoryEntry,
     ImportBatch,
@@ -26,6 +36,7 @@ from fiscalstream.models import (
     KnownKey,
     Notice,
     Page,
+    Void,
 )
 from fiscalstream.settings import Settings, load_settings
 from fiscalstream.tffiscal.access_key import from_pasted
@@ -52,8 +63,8 @@ def _month_filtered_by(
     return lambda method: method
 
 
-class Client:
-    """Look-ups, inside `async with`. Lists are async iterators that fetch pages as they go.
+class Client(Actions):
+    """Look-ups and actions, inside `async with`. Lists are async iterators that fetch pages as they go.
 
     Their filters are those of `fiscalstream.filters`, and one that is None is left out. `status` may be a list.
 
@@ -173,8 +184,21 @@ class Client:
 
     @_filtered_by(AttentionCriteria)
     def attention(self, **filters: object) -> AsyncGenerator[AttentionItem, None]:
-        """The documents that somebody has to act on, oldest first."""
+        """What somebody has to act on, oldest first unless `order` is "urgent". An entry may have no document."""
         return self._list(AttentionItem, "attention", filters)
+
+    @_filtered_by(ActionCriteria)
+    def dismissals(self, **filters: object) -> AsyncGenerator[Dismissal, None]:
+        """Of entries and of dead letters. Like `voids` and `expected`, it gives the newest first."""
+        return self._list(Dismissal, "dismissals", filters)
+
+    @_filtered_by(ActionCriteria)
+    def voids(self, **filters: object) -> AsyncGenerator[Void, None]:
+        return self._list(Void, "voids", filters)
+
+    @_filtered_by(ActionCriteria)
+    def expected(self, **filters: object) -> AsyncGenerator[Expectation, None]:
+        return self._list(Expectation, "expected", filters)
 
     @_month_filtered_by(IssuerFilters)
     def month(self, month: str, **filters: object) -> AsyncGenerator[Book, None]:

@@ -39,11 +39,9 @@ async def replay(
     *,
     wait: float,
     on_sent: Callable[[int], None],
-    dismiss: bool = False,
 ) -> None:
     """On return the workers have decided: a letter that the API still lists is still unreadable.
 
-    With `dismiss` they take each letter off the list unread.
     Raises TryAgainError if they have not decided within `wait` seconds. They will still process the replay.
     """
     async with (
@@ -54,8 +52,7 @@ async def replay(
             batch = []
             for letter in letters[first : first + _BATCH]:
                 delivery, hop = await _original(reader, installation, losses, letter)
-                hop = Hop(HopKind.RESOLVED) if dismiss else hop or Hop(HopKind.FORWARD)
-                batch.append(records.outgoing(installation, letter.key, delivery, hop))
+                batch.append(records.outgoing(installation, letter.key, delivery, hop or Hop(HopKind.FORWARD)))
             await publisher.send(batch)
             on_sent(len(batch))
         try:

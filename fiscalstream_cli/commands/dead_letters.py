@@ -10,13 +10,14 @@ import fiscalstream
 from fiscalstream.errors import BadRequestError, NeedsOperatorError
 from fiscalstream.settings import Settings
 from fiscalstream_cli import output
+from fiscalstream_cli.commands.actions import Note, print_actions
 from fiscalstream_cli.commands.read import as_published, when
 from fiscalstream_cli.commands.services import configured
 from fiscalstream_cli.filter_options import App
 from fiscalstream_cli.output import Json, plain
 
 if TYPE_CHECKING:
-    from fiscalstream.models import DeadLetter
+    from fiscalstream.models import DeadLetter, Dismissal
 
 app = typer.Typer()
 verbs = typer.Typer(help="List, show, replay and dismiss the deliveries that could not be read.", no_args_is_help=True)
@@ -78,7 +79,7 @@ def replay(
     settings = configured()
     letters = uvloop.run(_listed(settings, app))
     if ids:
-        letters = list(dict.fromkeys(letter for id in ids for letter in _named(letters, id)))
+        letters = list({(one.app, one.id): one for id in ids for one in _named(letters, id)}.values())
     if not letters:
         output.remark("No dead letters.")
         return
@@ -109,16 +110,20 @@ def replay(
 def dismiss(
     ids: Annotated[list[str], typer.Argument(help="Their ids, or the start of each.")],
     app: App = None,
+    note: Note = "Dismissed from the command line",
     wait: Wait = 60,
+    as_json: Json = False,
 ) -> None:
     """Take dead letters off the list unread, so that they no longer hold their documents."""
-    from fiscalstream.client import replay as replaying
-
     settings = configured()
     listed = uvloop.run(_listed(settings, app))
-    letters = list(dict.fromkeys(letter for id in ids for letter in _named(listed, id)))
-    uvloop.run(replaying.replay(settings, letters, wait=wait, on_sent=lambda _: None, dismiss=True))
-    print(f"Dismissed {', '.join(letter.id[:_SHORT] for letter in letters)}.")
+    letters = {(letter.app, letter.id): letter for id in ids for letter in _named(listed, id)}
+
+    async def send() -> "list[Dismissal]":
+        async with fiscalstream.Client(settings, patience=wait) as client:
+            return await client.dismiss_dead_letters(letters.values(), note=note)
+
+    print_actions(uvloop.run(send()), as_json=as_json)
 
 
 async def _listed(settings: Settings, app: str | None) -> "list[DeadLetter]":

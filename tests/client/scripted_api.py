@@ -22,7 +22,7 @@ async def scripted(*answers, port=None):
         return await response if isawaitable(response) else response
 
     app = web.Application()
-    app.router.add_get("/{path:.*}", answer)
+    app.router.add_route("*", "/{path:.*}", answer)
     async with TestServer(app, port=port) as server:
         server.url, server.asked = str(server.make_url("/")), asked
         yield server
