@@ -248,3 +248,74 @@ groups:
         annotations:
           summary: "Links gave no usable file in the last hour ({{ $labels.reason }})."
           action: "See `xml_missing` among the items that need attention, and docs/archive.md for each reason's fix."
+
+  # One worker counts the attention list for all. When another takes over, both show it for a moment, hence `max`.
+  - name: fiscalstream-attention
+    rules:
+      - alert: FiscalstreamUrgentAttention
+        expr: |
+          max by (job, why) (
+            last_over_time(fiscalstream_attention_entries{why=~"offline_rejected|voided_number_used"}[5m])
+          ) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "Entries that cannot wait need attention: {{ $value }} ({{ $labels.why }})."
+          action: "Tell the fiscal team. `fiscalstream attention --why {{ $labels.why }}` lists them, and the console has the advice."
+
+      - alert: FiscalstreamAttentionOverdue
+        expr: max by (job, why) (last_over_time(fiscalstream_attention_overdue_entries[5m])) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Entries are past their time: {{ $value }} ({{ $labels.why }})."
+          action: "See `fiscalstream attention --why {{ $labels.why }}`. Settle each, or dismiss it with a note."
+
+      - alert: FiscalstreamNoAnswer
+        expr: max by (job) (last_over_time(fiscalstream_attention_entries{why="no_answer"}[5m])) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Expected documents have had no result: {{ $value }}."
+          action: "Look up those of `fiscalstream attention --why no_answer` at TF Fiscal. Import each result, or submit again."
+
+      - alert: FiscalstreamXmlMissing
+        expr: max by (job) (last_over_time(fiscalstream_attention_entries{why="xml_missing"}[5m])) > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "Documents lack the XML that the law says to keep: {{ $value }}."
+          action: "Get the files of `fiscalstream attention --why xml_missing` from TF Fiscal, and import them."
+
+      # Without this, the rules above would fail in silence.
+      - alert: FiscalstreamAttentionNotCounted
+        expr: |
+          group by (job) (fiscalstream_worker_serving)
+          unless on (job) time() - fiscalstream_attention_counted_timestamp_seconds < 900
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The attention list is not being counted, so its alerts are out of date."
+          action: "Run `fiscalstream attention`, which names the cause, and check that Prometheus scrapes every worker."
+
+      # An issuer is compared with itself a week before, so one that is closed at this hour is not missed.
+      # The last line: a worker that has too many issuers to name may be counting this one among the rest.
+      - alert: FiscalstreamIssuerSilent
+        expr: |
+          (
+            sum by (job, app, company_id) (increase(fiscalstream_worker_results_total{company_id!=""}[1h] offset 1w)) >= 5
+            and sum by (job, app, company_id) (increase(fiscalstream_worker_results_total[1h] offset 1w1h)) >= 5
+            unless sum by (job, app, company_id) (increase(fiscalstream_worker_results_total[2h])) > 0
+          )
+          and on (job) increase(fiscalstream_worker_results_total[1h]) > 0
+          unless on (job) increase(fiscalstream_worker_results_total{company_id=""}[2h]) > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "Company {{ $labels.company_id }} of {{ $labels.app }} has had no result in three hours, while others have."
+          action: "Ask whether it is open. If so, check its ERP or tills, and its certificate at TF Fiscal."

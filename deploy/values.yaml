@@ -105,10 +105,14 @@ webhooks:
   className: ""
   annotations: {}
 
-# These need the Prometheus Operator.
 monitoring:
+  # This and `rules` need the Prometheus Operator.
   podMonitors: false
   # The rules cover every installation that a Prometheus scrapes, so turn them on in one release only.
   rules: false
   # Those by which your Prometheus selects monitors and rules.
   labels: {}
+  # A ConfigMap with the Grafana dashboard. It too covers every installation.
+  dashboard: false
+  # Those by which your Grafana's sidecar finds dashboards.
+  dashboardLabels: {grafana_dashboard: "1"}

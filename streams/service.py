@@ -34,6 +34,7 @@ from streams.runtime.metrics import Metrics
 from streams.runtime.topic_monitor import TopicMonitor
 from streams.runtime.watchdog import Watchdog
 from streams.store.store import Store
+from streams.web.access.caller import API_TOKEN
 from streams.web.access.tokens import Tokens
 from streams.web.actions.desk import ActionLog
 from streams.web.api.context import Worker
@@ -88,6 +89,7 @@ async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None
             monitor.watch(),
             tokens.follow(),
             following.run(),
+            worker.metrics.attention.track(membership, worker.queries_for(API_TOKEN)),
             _rederive(pipeline),
         ) as tasks:
             try:

@@ -26,3 +26,13 @@ metadata:
     {{- with .Values.monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
 spec: {{- .Files.Get "alerts.yml" | nindent 2 }}
 {{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "fiscalstream.metadata" (dict "root" . "component" "dashboard") | nindent 2 }}
+    {{- with .Values.monitoring.dashboardLabels }}{{ toYaml . | nindent 4 }}{{ end }}
+data:
+  fiscalstream.json: {{ .Files.Get "dashboard.json" | toJson }}
+{{- end }}

@@ -1,4 +1,4 @@
-"""The worker's metrics. Labels come from fixed lists, never from a delivery."""
+"""The worker's metrics. Labels come from fixed lists, but for those of `issuer_metrics.py`, whose number is limited."""
 
 import time
 
@@ -8,6 +8,8 @@ from fiscalstream.logs import RateLimitedLog
 from fiscalstream.tffiscal.values import Why
 from fiscalstream.times import to_millis
 from streams.processor.processor import Processor
+from streams.runtime.attention_metrics import AttentionMetrics
+from streams.runtime.issuer_metrics import IssuerMetrics
 
 _BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600, 3600)
 
@@ -16,6 +18,9 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        self.attention, self._issuers = AttentionMetrics(), IssuerMetrics()
+        registry.register(self.attention)
+        registry.register(self._issuers)
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(name, meaning, labels, "fiscalstream", "worker", registry=registry)
@@ -56,6 +61,7 @@ class Metrics:
         self._duplicates.inc(processor.counts["duplicate"])
         self._replayed.inc(processor.counts["replayed"])
         rows = [row for written in processor.batch.rows.values() for row, _ in written]
+        self._issuers.count(rows)
         published = [row for row in rows if row.record]
         for row in published:  # another machine's clock may be ahead
             self._latency.observe(max(0, now - to_millis(row.delivery.received_at) / 1000))

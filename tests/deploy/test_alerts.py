@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 import subprocess
@@ -8,13 +9,16 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from fiscalstream import simulator
+from fiscalstream.models import ATTENTION_REASONS
 from ingress.metrics import OUTCOMES
-from tests.support.stack import Stack
+from tests.support.stack import Stack, eventually
 
 ROOT = Path(__file__).parents[2]
 ALERTS = ROOT / "deploy" / "alerts.yml"
 MANUAL = (ROOT / "docs" / "operating.md").read_text()
 RULES = {rule["alert"]: rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]}
+DASHBOARD = json.loads((ROOT / "deploy" / "dashboard.json").read_text())
+QUERIES = [target for panel in DASHBOARD["panels"] for target in panel.get("targets", ())]
 needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool (Debian: prometheus)")
 
 
@@ -46,10 +50,33 @@ def dead(instance="a"):
     return f'fiscalstream_worker_dead_letters_total{{job="worker", instance="{instance}", reason="not_json"}}'
 
 
+def entries(why, instance="a", name="entries"):
+    return f'fiscalstream_attention_{name}{{job="worker", instance="{instance}", why="{why}"}}'
+
+
+def results(company, instance="a"):
+    return (
+        f'fiscalstream_worker_results_total{{job="worker", instance="{instance}", app="shop", company_id="{company}"}}'
+    )
+
+
+def two_days(before, now):
+    """A counter over the same six hours of two weeks. Each text has the results a minute of each hour."""
+
+    def day(rates):
+        totals = [60 * sum(map(int, rates[:hour])) for hour in range(len(rates))]
+        return " ".join(f"{total}+{rate}x59" for total, rate in zip(totals, rates, strict=True))
+
+    return f"{day(before)} _x{WEEK - 6 * HOUR} {day(now)}"
+
+
+COUNTED = 'fiscalstream_attention_counted_timestamp_seconds{job="worker", instance="a"}'
 PROGRESS = worker("last_progress_timestamp_seconds")
 SPOOL, QUARANTINE = ingress("spool_deliveries"), ingress("quarantine_deliveries")
 UP = ingress("kafka_connected")
 HOUR = 60
+WEEK = 7 * 24 * HOUR
+BUSY = two_days("111111", "111111")
 
 # What happens: the alert, the series with a value to the minute, and how many alerts fire at which minute.
 # `_` is a missed scrape, and minute 0 is midnight UTC on a Thursday.
@@ -201,6 +228,69 @@ CASES = {
         {archiver("refused_total"): "4x70 5x70", started(job="archiver"): "-9000x141"},
         {70: 0, 72: 1, 135: 0},
     ),
+    "an urgent entry is one alert while another worker takes over the count": (
+        "UrgentAttention",
+        {
+            entries("offline_rejected"): "0 1x3 stale",
+            entries("offline_rejected", "b"): "_x7 1x5 0x5",
+            entries("open_rejection"): "9x20",
+        },
+        {0: 0, 1: 1, 6: 1, 8: 1, 15: 0},
+    ),
+    "each reason's overdue entries are an alert": (
+        "AttentionOverdue",
+        {
+            entries("offline_overdue", name="overdue_entries"): "0 2x20 0x10",
+            entries("open_rejection", name="overdue_entries"): "0x5 1x30",
+            entries("flagged"): "3x35",
+        },
+        {9: 0, 12: 1, 18: 2, 25: 1},
+    ),
+    "a result that is a little late is no alarm": (
+        "NoAnswer",
+        {entries("no_answer"): "1x5 0 1x20", entries("flagged"): "1x30"},
+        {12: 0, 20: 1},
+    ),
+    "a missing XML is an alert until it is imported, across a restart": (
+        "XmlMissing",
+        {entries("xml_missing"): "1x30 stale _ 1x40 0x5", entries("flagged"): "1x80"},
+        {55: 0, 65: 1, 77: 0},
+    ),
+    "the count stops": (
+        "AttentionNotCounted",
+        {worker("serving"): "1x80", worker("serving", "b"): "1x80", COUNTED: "0+60x30 1800x40 4320x9"},
+        {30: 0, 55: 0, 65: 1, 75: 0},
+    ),
+    "nobody counts": ("AttentionNotCounted", {worker("serving"): "1x20"}, {10: 0, 16: 1}),
+    "an issuer stops while another goes on, and comes back on any worker": (
+        "IssuerSilent",
+        {
+            results(1): BUSY,
+            results(2): two_days("111111", "100000"),
+            results(2, "b"): two_days("111111", "100001"),
+        },
+        {WEEK + 3 * HOUR + 30: 0, WEEK + 4 * HOUR + 30: 1, WEEK + 5 * HOUR + 30: 0},
+    ),
+    "a holiday on which all are quiet is no alarm": (
+        "IssuerSilent",
+        {results(1): two_days("111111", "110000"), results(2): two_days("111111", "100000")},
+        {WEEK + 4 * HOUR + 30: 0, WEEK + 5 * HOUR + 30: 0},
+    ),
+    "nor is a shop that closes at night, opens late or issues in one batch, beside one that never closes": (
+        "IssuerSilent",
+        {
+            results(1): BUSY,
+            results(2): two_days("100000", "100000"),
+            results(3): two_days("000111", "000011"),
+            results(4): two_days("009000", "000009"),
+        },
+        {WEEK + minute: 0 for minute in range(2 * HOUR, 6 * HOUR, 30)},
+    ),
+    "an issuer that a worker may have no room to name is not called silent": (
+        "IssuerSilent",
+        {results(1): BUSY, results(2): two_days("111111", "100000"), results(""): BUSY},
+        {WEEK + 4 * HOUR + 30: 0},
+    ),
 }
 
 
@@ -220,7 +310,7 @@ def test_an_alert_fires_when_it_should_and_only_then(case, tmp_path):
             for minute, count in expected.items()
         ],
     }
-    every = "5m" if max(expected) > 10 * HOUR else "1m"
+    every = "30m" if max(expected) > WEEK else "5m" if max(expected) > 10 * HOUR else "1m"
     suite = {"rule_files": ["rule.yml"], "evaluation_interval": every, "tests": [test]}
     (tmp_path / "test.yml").write_text(yaml.safe_dump(suite))
     promtool("test", "rules", tmp_path / "test.yml")
@@ -250,6 +340,12 @@ async def pages(kafka, tmp_path_factory):
         await stack.start()
         await stack.ready(stack.launch("archiver", ARCHIVE_URL=(root / "files").as_uri(), ARCHIVE_HOSTS="localhost"))
         await stack.play(simulator.day(3, seed=1).webhooks)
+        await stack.settle()
+
+        async def has_counted():
+            return "fiscalstream_attention_entries" in (await stack.get(stack.worker, "/metrics"))[1]
+
+        await eventually(has_counted)
         return [(await stack.get(service, "/metrics"))[1] for service in stack.services]
 
 
@@ -272,6 +368,38 @@ def test_every_metric_and_label_that_a_rule_names_exists(pages):
         assert {name for name in named if Path("/proc").exists() or "process_" not in name} <= set(labels_of)
         shown = set(re.findall(r"\$labels\.(\w+)", str(rule["annotations"]))) - {"job", "instance"}
         assert shown <= set().union(*(labels_of.get(name, ()) for name in named))
+
+
+def test_every_reason_that_a_rule_or_a_panel_names_exists():
+    expressions = " ".join(one["expr"] for one in (*RULES.values(), *QUERIES))
+    named = {why for choice in re.findall(r'why=~?"([^"]*)"', expressions) for why in choice.split("|")}
+    assert named
+    assert named <= set(ATTENTION_REASONS)
+
+
+@needs_promtool
+def test_every_expression_of_the_dashboard_parses(tmp_path):
+    rules = [
+        {"record": f"query_{n}", "expr": query["expr"].replace("$__rate_interval", "5m")}
+        for n, query in enumerate(QUERIES)
+    ]
+    assert rules
+    (tmp_path / "rules.yml").write_text(yaml.safe_dump({"groups": [{"name": "dashboard", "rules": rules}]}))
+    promtool("check", "rules", tmp_path / "rules.yml")
+
+
+def test_every_metric_label_and_variable_that_the_dashboard_names_exists(pages):
+    labels_of = {sample.name: set(sample.labels) for family in families(pages) for sample in family.samples}
+    variables = {one["name"]: re.findall(r"fiscalstream_\w+", one["query"]) for one in DASHBOARD["templating"]["list"]}
+    for query in QUERIES:
+        text = f"{query['expr']} {query['legendFormat']}"
+        selectors = re.findall(r'(\w+)\{job="\$(\w+)"', text)
+        assert [name for name, _ in selectors] == re.findall(r"fiscalstream_\w+", text) != []
+        for name, variable in selectors:  # the variable lists the jobs of the service that has this metric
+            assert any(f"\n{name}" in page and f"\n{variables[variable][0]}" in page for page in pages)
+        named = re.findall(r"by \((.*?)\)|\{\{(\w+)\}\}|(\w+)!?=~?\"", text)
+        labels = {label for found in named for label in "".join(found).split(", ")} - {"job", "instance"}
+        assert labels <= set().union(*(labels_of[name] for name, _ in selectors))
 
 
 def test_the_manual_lists_exactly_the_metrics_of_the_code(pages):

@@ -42,7 +42,7 @@ def values(kafka, topic_prefix):
         "archiver": {"settings": {"ARCHIVE_HOSTS": "localhost"}},
         "backup": {"url": "file:///backup/daily", "claim": "backups"},
         "webhooks": {"host": "hooks.example.com", "tlsSecret": "hooks"},
-        "monitoring": {"podMonitors": True, "rules": True, "labels": {"release": "prometheus"}},
+        "monitoring": {"podMonitors": True, "rules": True, "dashboard": True, "labels": {"release": "prometheus"}},
     }
 
 
@@ -130,6 +130,12 @@ def test_only_webhooks_are_exposed_and_the_alert_rules_are_those_of_the_file(clu
     alerts = stored(cluster, f"/apis/{MONITORING}/v1/namespaces/fiscal/prometheusrules")["fs-alerts"]
     assert alerts["spec"] == yaml.safe_load((CHART / "alerts.yml").read_text())
     assert alerts["metadata"]["labels"]["release"] == "prometheus"
+
+
+def test_the_dashboard_is_that_of_the_file_and_has_the_label_that_grafana_looks_for(cluster):
+    dashboard = stored(cluster, f"{CORE}/configmaps")["fs-dashboard"]
+    assert dashboard["data"] == {"fiscalstream.json": (CHART / "dashboard.json").read_text()}
+    assert dashboard["metadata"]["labels"]["grafana_dashboard"] == "1"
 
 
 @pytest.mark.parametrize(
