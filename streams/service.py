@@ -8,7 +8,7 @@ import sqlite3
 import time
 from contextlib import AsyncExitStack, aclosing, closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from yarl import URL
 
@@ -27,7 +27,7 @@ from streams.queries.local_queries import LocalQueries
 from streams.queries.router import Router, peer_session
 from streams.queries.topic_reader import TopicReader
 from streams.runtime.app import App
-from streams.runtime.fatal import die, exit_on_error, refusing_if_forbidden
+from streams.runtime.fatal import die, die_after, exit_on_error, refusing_if_forbidden
 from streams.runtime.lag import Lag
 from streams.runtime.membership import Membership
 from streams.runtime.metrics import Metrics
@@ -42,11 +42,12 @@ from streams.web.server import serving
 
 _SEND_SECONDS = 60
 _STOP_SECONDS = 20
+_STOPPED_LATE = TryAgainError("stopping took too long, as when Kafka is away. Nothing is lost: the next owner replays")
 _OPEN_FILES = 32_768
 
 
 async def serve(settings: Settings, host: str, port: int, directory: Path) -> None:
-    """Runs until SIGTERM or Ctrl-C. Raises NeedsOperatorError where it cannot start."""
+    """Runs until SIGTERM or Ctrl-C, and then ends the process. Raises NeedsOperatorError where it cannot start."""
     settings.required_api_token()
     stopping = hosting.stop_signal()
     name = socket.gethostname() if host in ("0.0.0.0", "::") else host
@@ -56,15 +57,17 @@ async def serve(settings: Settings, host: str, port: int, directory: Path) -> No
     _allow_open_files()
     os.environ["TMPDIR"] = str(directory.resolve())  # the XLSX library keeps whole sheets there, and /tmp may be memory
     with hosting.exclusive(directory), hosting.listen(host, port) as listener:
-        async with serving(worker, listener):
+        async with AsyncExitStack() as web_server:
+            await web_server.enter_async_context(serving(worker, listener))
             log.info("Worker listening", url=membership.url)
-            async with hosting.running(_run(worker, directory, stopping)) as (run,):
+            async with hosting.running(_run(worker, directory, stopping, web_server)) as (run,):
                 await hosting.until(stopping, [run])
+                die_after(_STOP_SECONDS, _STOPPED_LATE)
                 if worker.has_started:  # otherwise it is still waiting for Kafka, and holds nothing
                     await run
 
 
-async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None:
+async def _run(worker: Worker, directory: Path, stopping: asyncio.Event, web_server: AsyncExitStack) -> None:
     settings, membership, watchdog = worker.settings, worker.membership, worker.watchdog
     async with AsyncExitStack() as stack:
         installation, sender, reader, tokens = await _reach_kafka(settings, stack)
@@ -82,7 +85,7 @@ async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None
         _connect_metrics(worker, app, lag)
         hosting.collect_garbage_rarely(200_000)
         async with hosting.running(
-            _faust(app, stopping),
+            _faust(app),
             _group_errors(app),
             watchdog.watch(pipeline, lag),
             lag.track(),
@@ -98,7 +101,7 @@ async def _run(worker: Worker, directory: Path, stopping: asyncio.Event) -> None
                 die(error)
             for task in tasks[1:]:
                 task.cancel()
-            await _stop(app)
+            await _stop(app, web_server)
 
 
 def _following(settings: Settings, consumer: Any, installation: Installation) -> Following:
@@ -172,24 +175,22 @@ async def _group_errors(app: App) -> None:
         await app.consumer.collect_group_errors()
 
 
-async def _faust(app: App, stopping: asyncio.Event) -> None:
+async def _faust(app: App) -> None:
     await app.start()
     await app.wait_until_stopped()
-    if not stopping.is_set():
-        raise app.crash_reason or TryAgainError("Faust stopped by itself")
+    raise app.crash_reason or TryAgainError("Faust stopped by itself")
 
 
-async def _stop(app: App) -> None:
-    """Settles the batch in hand, commits, and leaves the group so that the partitions move at once."""
+async def _stop(app: App, web_server: AsyncExitStack) -> NoReturn:
+    """Settles the batch in hand, commits, leaves the group so that the partitions move at once, and ends the process.
+
+    Faust's own stop has nothing left to do by then, and it hangs if it comes while Faust is still starting.
+    """
     app.membership.is_stopping = True
-    try:
-        async with asyncio.timeout(_STOP_SECONDS):
-            await app.consumer.finish()
-            if app.membership.owners:  # it has joined
-                await app.consumer.leave_group()
-            await app.stop()
-    except TimeoutError:
-        die(
-            TryAgainError("Kafka did not answer while stopping. Nothing is lost: the next owner replays"),
-            status=0,
-        )
+    await app.consumer.finish()
+    if app.membership.owners or app.tables.started:  # it has joined, or may be about to
+        await app.consumer.leave_group()
+    await web_server.aclose()
+    with exit_on_error(app.pipeline.store.directory):
+        app.pipeline.store.close()
+    os._exit(0)

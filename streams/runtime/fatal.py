@@ -1,6 +1,7 @@
 """Bad I/O is an exit: at once and without a commit, for a supervisor to restart the worker."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,6 +21,13 @@ def die(error: BaseException, status: int = 1) -> NoReturn:
         log.error(f"The worker stops: {describe(error)}")
     finally:
         os._exit(status)
+
+
+def die_after(seconds: float, why: Exception) -> None:
+    """Bounds a stop, whatever holds it up. It works even if the event loop is blocked."""
+    timer = threading.Timer(seconds, die, (why, 0))
+    timer.daemon = True
+    timer.start()
 
 
 @contextmanager

@@ -265,7 +265,10 @@ QUICK = [
 SLOWER = [promote_a_standby_that_is_far_behind, fill_the_spools_disk, refuse_status_records, stall_kafka]
 SLOWEST = [kill_kafka, kill_each_leader, kill_kafka_past_every_timeout, cut_a_worker_off_past_every_timeout]
 OF_ARCHIVERS = [kill_an_archiver, fill_the_archives_disk]
-SOAK = QUICK * 15 + (SLOWER + OF_ARCHIVERS) * 4 + SLOWEST
+# These restore whole partitions, which takes longer and longer as the run goes on.
+_RESTORING = [wipe_a_worker, scale_up_and_down, rebalance_during_a_warm_up, kill_during_a_warm_up, lose_both_copies]
+_OTHER_QUICK = [fault for fault in QUICK if fault not in _RESTORING]
+SOAK = _RESTORING * 6 + _OTHER_QUICK * 21 + SLOWER * 3 + OF_ARCHIVERS * 6 + SLOWEST
 
 
 def _archiver_metric(chaos, archiver, name):

@@ -24,7 +24,7 @@ def main():
     by_name = {fault.__name__: fault for fault in faults.SOAK}
     parser = argparse.ArgumentParser("python -m tests.faults.soak", description=__doc__)
     parser.add_argument("--seed", type=int, default=1, help="decides the traffic, the faults' order and the victims")
-    parser.add_argument("--rounds", type=int, help="of each fault; by default 208 faults, most of them quick ones")
+    parser.add_argument("--rounds", type=int, help="of each fault; by default 205 faults, most of them quick ones")
     parser.add_argument("--brokers", type=int, choices=(1, 3), default=3)
     parser.add_argument("--only", nargs="+", choices=by_name, metavar="FAULT", help=", ".join(by_name))
     options = parser.parse_args()
