@@ -17,6 +17,7 @@ from fiscalstream.backup.rebatch import Contents, Rewrite
 from fiscalstream.delivery import Delivery
 from fiscalstream.kafka import records
 from fiscalstream.kafka.topics import partition_for
+from fiscalstream.lifecycle import actions
 from fiscalstream.tffiscal.masking import is_email_type, mask, masked, may_hold_address
 from fiscalstream.tffiscal.routing import hash_key
 from streams.store.row import decode, expected_position
@@ -59,7 +60,7 @@ class AddressMask:
 
     def _delivery(self, contents: Contents) -> Contents:
         key, body, headers = contents
-        if may_hold_address(body):
+        if may_hold_address(body) or body.startswith(b'{"version":"action-'):
             old = records.incoming(body, headers, 0)[0]
             if (new := self._masked(old)) != old:
                 # One that no worker has reached has no row. The worker will forward it to its new key's partition.
@@ -97,6 +98,8 @@ class AddressMask:
         return Contents(self._with_new_names(app, key), self._with_new_names(app, value), headers)
 
     def _masked(self, delivery: Delivery) -> Delivery:
+        if delivery.origin == actions.ORIGIN:  # a dismissal may name a dead letter or a notice by its hash
+            return delivery._replace(body=self._with_new_names(delivery.app, delivery.body))
         changed = masked(delivery)
         padded = self._renamed.get(hash_key(delivery)) if changed.body != delivery.body else None
         return changed._replace(body=padded.body) if padded else changed

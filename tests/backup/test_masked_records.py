@@ -15,6 +15,7 @@ from streams.store.masking import AddressMask
 from streams.store.row import decode
 from tests.support import emails
 from tests.support.build import key, result
+from tests.support.desk import dismiss
 from tests.support.emails import DEAD_LETTERS, HOLDING, NOTICE, NOTICES, SUPPLIERS, as_masked, signed, traces
 from tests.support.table import TOPICS, Table
 
@@ -70,6 +71,18 @@ async def test_no_trace_is_left_and_the_answers_are_otherwise_the_same(table):
     assert traces(*EMAILS).findall(everything(table)) == []
     assert list(map(as_masked, await answers(table))) == list(map(as_masked, before))
     assert b"vendas@fornecedor" in orjson.dumps(await answers(table))
+
+
+async def test_a_dismissed_letter_leaves_no_trace_and_its_dismissal_can_still_be_undone(table):
+    letters = await table.listed("dead_letters", DeadLetterFilters)
+    taken = [await dismiss(table, dead_letter=letter["id"]) for letter in letters]
+    table.commit()
+    restore_masked(table)
+    await table.run()
+    assert traces(*EMAILS).findall(everything(table)) == []
+    for action in taken:
+        await table.desk.undo("dismissals", action.id)
+    assert len(await table.listed("dead_letters", DeadLetterFilters)) == len(letters)
 
 
 async def test_masking_again_changes_nothing(table):

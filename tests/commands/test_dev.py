@@ -113,7 +113,7 @@ class TestWhileItRuns:
             feed = await client.feed()
             assert (feed.dead_letters, feed.notices > 0, len({count.kind for count in feed.documents})) == (1, True, 5)
             assert f"All {sum(count.documents for count in feed.documents)} documents ended" in dev.text
-            assert len({item.why async for item in client.attention()}) == 6
+            assert len({item.why async for item in client.attention()}) == 8
             low, high, month = re.search(r"never arrived: (\d+)-(\d+) in (\S+)", dev.text).groups()
             assert any([(int(low), int(high)) in book.gaps async for book in client.month(month)])
 
