@@ -39,6 +39,7 @@ HOLD_NO_DATA = {
 TESTED_IN_TEST_TOKENS = {"POST /v1/tokens", "DELETE /v1/tokens/{name}", "POST /internal/views/{view}"}
 ACTIONS = ("dismissals", "voids", "expected")
 TESTED_BELOW = {route for name in ACTIONS for route in (f"POST /v1/{name}", f"DELETE /v1/{name}/{{action_id}}")}
+TESTED_IN_CONSOLE = {f"POST /console/{name}" for name in ("dismiss", "void", "expect", "undo")}  # its test_actions.py
 
 
 class Branch:
@@ -96,6 +97,7 @@ class Branch:
             "/v1/keys": [{"access_keys": ",".join(keys)}],
             "/console/documents": [{"q": text} for text in (*keys, self.sold.id, "1")],
             "/console/document": [{"subject": subject} for subject in subjects],
+            "/console/actions": [{"list": name} for name in ACTIONS],
             "/console/file": [{"key": keys[0], "form": "xml"}],
         }.get(path, [])
         return [
@@ -171,7 +173,8 @@ def routes_of(app):
 
 
 def paths_to_walk(cluster):
-    found = set(routes_of(application(cluster.worker.context))) - HOLD_NO_DATA - TESTED_BELOW - TESTED_IN_TEST_TOKENS
+    found = set(routes_of(application(cluster.worker.context))) - HOLD_NO_DATA
+    found -= TESTED_BELOW | TESTED_IN_TEST_TOKENS | TESTED_IN_CONSOLE
     assert [route for route in found if not route.startswith("GET ")] == [], "test these with a scoped token"
     return sorted(route.removeprefix("GET ") for route in found)
 
@@ -202,7 +205,7 @@ async def test_every_route_shows_a_token_what_is_its_own(cluster):
     headers = await headers_of(cluster, await new_token(cluster, "own", "admin", **OF_MINE))
     silent = [path for path in paths_to_walk(cluster) if not await tells_of(cluster, path, headers, MINE, NOBODY)]
     without_issuers = ["/console/dead-letters", "/v1/dead-letters", "/v1/imports"]
-    assert set(silent) == {*without_issuers, "/v1/feed", "/console/"}  # those two have only counts
+    assert set(silent) == {*without_issuers, "/v1/feed", "/console/", "/console/expect"}  # only counts and apps
 
 
 async def test_a_token_with_an_app_gets_the_lists_that_the_filter_gives(cluster):

@@ -1,7 +1,13 @@
-import pytest
+import shutil
 
-from tests.console.sample_data import play_all
+import pytest
+from playwright.async_api import async_playwright
+
+from fiscalstream.archive.storage import Archive
+from tests.console.sample_data import play_all, play_march
 from tests.support.in_process import InProcessStack
+
+_QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture(scope="module")
@@ -10,3 +16,26 @@ async def shop(tmp_path_factory):
     async with InProcessStack(tmp_path_factory.mktemp("console")) as stack:
         await play_all(stack)
         yield stack
+
+
+@pytest.fixture
+async def march(tmp_path):
+    """Two workers and an archive, with one small month for a test to change."""
+    stack = InProcessStack(tmp_path)
+    stack.variables["ARCHIVE_URL"] = (tmp_path / "archive").as_uri()
+    async with stack:
+        stack.archive = Archive.of(stack.settings)
+        await play_march(stack)
+        yield stack
+
+
+@pytest.fixture(scope="package")
+async def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        pytest.skip("Chromium is not on PATH")
+    async with (
+        async_playwright() as playwright,
+        await playwright.chromium.launch(executable_path=path, args=_QUIET) as running,
+    ):
+        yield running

@@ -1,16 +1,13 @@
 """What the console's tests look at: a simulated day, and documents made to show one thing each."""
 
-import shutil
-from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from random import Random
 
 import orjson
-import pytest
-from playwright.async_api import async_playwright
 
-from fiscalstream import simulator
+from fiscalstream import simulator, xmlfiles
+from fiscalstream.archive import reports
 from fiscalstream.simulator.fake_document import FakeDocument
 from streams.web.console.addresses import url
 from tests.support.stack import API_TOKEN
@@ -18,7 +15,7 @@ from tests.support.stack import API_TOKEN
 START = (datetime.now(UTC) - timedelta(hours=10)).replace(microsecond=0)
 DAY = simulator.day(200, seed=3, start=START)
 SCRIPT = "\"'></pre></title><script>window.ran=1</script><img src=x onerror=window.ran=1>{{7*7}}"
-_QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+ISSUER = "45723174000110"
 _event_ids = count(1)
 
 
@@ -29,7 +26,7 @@ def case_named(name):
 def fake_document(kind, number):
     """Of an issuer and a month of its own: March 2025."""
     issued = datetime(2025, 3, 14, 15, 30, tzinfo=UTC)
-    return FakeDocument(kind, "8001", "45723174000110", number, issued, count(number), _event_ids, Random(number))
+    return FakeDocument(kind, "8001", ISSUER, number, issued, count(number), _event_ids, Random(number))
 
 
 def subject_of(of):
@@ -79,6 +76,25 @@ async def play_all(stack):
     await stack.settle()
 
 
+# The NF-e of a small March. Numbers 3 and 4 were never seen.
+SOLD, REJECTED, RETURNED, WITHOUT_XML, CANCELED = (fake_document("nfe", number) for number in (1, 2, 5, 6, 7))
+
+
+async def play_march(stack):
+    await stack.play([one.result("authorized") for one in (SOLD, RETURNED, WITHOUT_XML, CANCELED)])
+    await stack.play([REJECTED.result("rejected", reason="778 - Rejeicao: NCM inexistente"), CANCELED.cancellation(60)])
+    for one, contents in ((SOLD, {"total": "1200.50"}), (RETURNED, {"total": "80.00", "entry": True}), (CANCELED, {})):
+        await archive_xml(stack, one, **contents)
+
+
+async def archive_xml(stack, one, **contents):
+    xml = simulator.note_xml(one.key, **contents)
+    stored = await stack.archive.put("xml", one.key, xml)
+    link = reports.Link("shop", subject_of(one), one.key, "xml", "", None, "-")
+    note = xmlfiles.find_note(xml, one.key)
+    await stack.publish(reports.file_held(link, stored.sha256, len(xml), note, is_test_app=False))
+
+
 async def reader_of(shop):
     """Signs in on one worker, and returns a function that reads pages from the other."""
     form = {"token": API_TOKEN}
@@ -91,22 +107,3 @@ async def reader_of(shop):
         return page
 
     return read
-
-
-@asynccontextmanager
-async def chromium():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        pytest.skip("Chromium is not on PATH")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=path, args=_QUIET)
-        try:
-            yield browser
-        finally:
-            await browser.close()
-
-
-async def sign_in(page):
-    await page.locator("[name=token]").fill(API_TOKEN)
-    await page.keyboard.press("Enter")
-    await page.locator(".sections").wait_for()

@@ -10,12 +10,13 @@ from fiscalstream.hosting import listen
 from fiscalstream.settings import Settings
 from streams.web.access.tokens import Tokens
 from streams.web.console import session
-from streams.web.console.pages import document, lists, month, overview, search
+from streams.web.console.pages import actions, document, lists, month, overview, search
 from streams.web.server import serving
 from tests.support.stack import API_TOKEN
 from tests.support.table import ListLog, waiting_worker
 
-PAGES = ["/console" + route.path for page in (overview, search, document, month, lists) for route in page.routes]
+ROUTES = [route for page in (overview, search, document, month, lists, actions) for route in page.routes]
+PAGES = ["/console" + route.path for route in ROUTES if route.method == "GET"]
 PAGES[PAGES.index("/console/file")] += "?form=xml&key=1"
 
 
@@ -152,3 +153,20 @@ async def test_a_failure_is_a_page_that_does_not_quote_the_error(ask, worker):
 )
 async def test_the_language_is_the_first_of_ours_that_the_browser_lists(ask, accepted, tag):
     assert f'<html lang="{tag}"' in (await ask("/console/sign-in", headers={"Accept-Language": accepted})).page
+
+
+async def test_no_form_is_taken_without_a_session(ask):
+    for path in ("/console" + route.path for route in ROUTES if route.method == "POST"):
+        assert (await ask(path, "POST", data={"note": "x"})).headers["Location"] == "/console/sign-in"
+
+
+@pytest.mark.parametrize("site", ["cross-site", "same-site"])
+async def test_another_site_cannot_sign_a_browser_in(ask, site):
+    answer = await sign_in(ask, headers={"Sec-Fetch-Site": site})
+    assert (answer.status, dict(answer.cookies)) == (403, {})
+
+
+async def test_a_refresh_gets_no_page_without_a_session_and_fails_while_a_worker_recovers(ask):
+    answer = await ask("/console/?as=script")
+    assert (answer.page, answer.headers["Cross-Origin-Resource-Policy"]) == ("refreshed(null)", "same-origin")
+    assert (await ask("/console/?as=script", headers=cookie())).status == 503

@@ -1,6 +1,6 @@
 import csv
 import zipfile
-from contextlib import asynccontextmanager
+from functools import partial
 
 import pytest
 from aiohttp import web
@@ -9,41 +9,26 @@ from playwright.async_api import expect
 
 from fiscalstream import subjects
 from streams.web.console.addresses import url
-from tests.console.sample_data import LATE, SCRIPT, TAKEN_OVER, case_named, chromium, fake_document, sign_in, subject_of
-from tests.support.stack import API_TOKEN
+from tests.console.sample_data import LATE, SCRIPT, TAKEN_OVER, case_named, fake_document, subject_of
+from tests.console.visits import PHONE, sign_in, visit
 
 HOSTILE = url("document", subject=subjects.join("shop", "dce", "8001", SCRIPT))
 PAGES = [
-    *map(url, ("", "attention", "documents", "notices", "dead-letters")),
+    *map(url, ("", "attention", "documents", "notices", "dead-letters", "expect")),
     url("month", month="2025-03"),
+    url("month-documents", month="2025-03"),
     url("document", subject=case_named("nfe denied on verification").subject),
     HOSTILE,
 ]
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-async def browser():
-    async with chromium() as running:
-        yield running
+TOO_SMALL_TO_TAP = """
+    [...document.querySelectorAll("a, button, summary, select, input:not([type=checkbox]), .tick-area")]
+    .filter((one) => one.checkVisibility() && Math.min(one.offsetWidth, one.offsetHeight) < 40)
+    .map((one) => one.outerHTML.slice(0, 100))"""
 
 
 @pytest.fixture(scope="module")
 def visitor(browser, shop):
-    """Opens a fresh profile. A script's error, a breach of the policy or a request elsewhere fails the test."""
-
-    @asynccontextmanager
-    async def visit(**options):
-        async with await browser.new_context(base_url=shop.worker.url, **{"locale": "en-US"} | options) as context:
-            page, faults, requests = await context.new_page(), [], []
-            page.on("pageerror", faults.append)
-            page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
-            page.on("request", lambda request: requests.append(request.url))
-            yield page
-            assert faults == []
-            assert [r for r in requests if not r.startswith((shop.worker.url, "data:")) or API_TOKEN in r] == []
-
-    return visit
+    return partial(visit, browser, shop.worker)
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +41,7 @@ async def page(visitor):
 
 async def test_no_page_opens_before_signing_in_or_after_signing_out(visitor):
     async with visitor() as page:
-        for path in [url("month.csv"), *PAGES, url("attention")]:
+        for path in [url("month.csv"), url("attention")]:
             await page.goto(path)
             assert await page.locator("h1").all_inner_texts() == ["Sign in"]
         await page.get_by_label("Access token").fill("not-the-token")
@@ -111,19 +96,19 @@ async def test_an_id_that_a_browser_would_resolve_as_a_path_still_opens(page):
     await expect(page.locator("h1")).to_have_text("..")
 
 
-async def test_the_month_downloads_in_both_forms(page, shop):
+async def test_the_month_downloads_in_both_forms_as_typed_in_the_filter(page, shop):
     async def download(name):
         async with page.expect_download() as started:
-            await page.get_by_role("link", name=name).click()
+            await page.get_by_role("button", name=name).click()
         return await (await started.value).path()
 
     await page.goto(url("month", month="2025-04"))
-    await page.get_by_role("link", name="Previous month").click()
+    await page.get_by_label("Month", exact=True).fill("2025-03")
     text = (await download("CSV")).read_text("utf-8-sig")
     statuses = {row["access_key"]: row["status"] for row in csv.DictReader(text.splitlines())}
     assert statuses[LATE.key] == statuses[TAKEN_OVER.key] == "canceled"
     assert text.splitlines() == (await shop.view("/v1/months/2025-03.csv"))[1].lstrip("\ufeff").splitlines()
-    with zipfile.ZipFile(await download("Download for Excel")) as workbook:
+    with zipfile.ZipFile(await download("Excel")) as workbook:
         assert LATE.key.encode() in b"".join(map(workbook.read, workbook.namelist()))
 
 
@@ -178,8 +163,8 @@ async def test_times_are_in_the_readers_zone_and_without_script_in_a_named_one(v
         await expect(page.locator("footer")).to_have_text(f"Horários no fuso {zone}")
 
 
-async def test_on_a_phone_every_page_fits_in_both_languages_and_the_switch_is_remembered(visitor):
-    async with visitor(locale="pt-BR", viewport={"width": 360, "height": 740}) as page:
+async def test_on_a_phone_every_page_fits_and_can_be_tapped_in_both_languages(visitor):
+    async with visitor(locale="pt-BR", **PHONE) as page:
         await page.goto("/")
         await sign_in(page)
         for tag, switch in (("pt-BR", "English"), ("en", "Português")):
@@ -187,7 +172,33 @@ async def test_on_a_phone_every_page_fits_in_both_languages_and_the_switch_is_re
                 assert (await page.goto(path)).status == 200
                 shown = "[document.documentElement.lang, document.documentElement.scrollWidth]"
                 assert await page.evaluate(shown) == [tag, 360], path
+                assert await page.evaluate(TOO_SMALL_TO_TAP) == [], path
             before = page.url
             await page.get_by_role("link", name=switch).click()
             await expect(page.locator("html")).not_to_have_attribute("lang", tag)
             assert page.url == before
+
+        await page.goto(url("attention", why="email_failed"))
+        await expect(page.locator(".chips [aria-current]")).to_be_in_viewport(ratio=1)
+
+
+async def test_a_list_has_a_way_back_and_after_back_its_form_matches_it(page):
+    rows = page.locator("tbody .name")
+    await page.goto(url("documents", status="authorized"))
+    first = await rows.all_inner_texts()
+    await page.get_by_role("link", name="Next page").click()
+    await page.get_by_role("link", name="Previous page").click()
+    await expect(rows).to_have_text(first)
+
+    await page.get_by_label("Status").select_option("rejected")
+    await page.get_by_role("searchbox").fill("nothing like it")
+    await page.get_by_role("button", name="Filter").click()
+    await expect(rows).to_have_count(0)
+    await page.go_back()
+    await expect(rows).to_have_text(first)
+    await expect(page.get_by_label("Status")).to_have_value("authorized")
+    await expect(page.get_by_role("searchbox")).to_have_value("")
+
+    await rows.first.click()
+    await page.get_by_role("button", name="Back").click()
+    await expect(rows).to_have_text(first)

@@ -2,6 +2,8 @@
 
 import html
 import re
+from functools import partial
+from itertools import pairwise
 
 import pytest
 from yarl import URL
@@ -9,14 +11,18 @@ from yarl import URL
 from streams.web.console.addresses import PAGE_SIZE, url
 from tests.console.sample_data import (
     BEYOND_A_GAP,
+    ISSUER,
     LATE,
     ODD,
+    REJECTED,
     TAKEN_OVER,
     case_named,
     fake_document,
     reader_of,
     subject_of,
 )
+from tests.support.access import session_of
+from tests.support.stack import API_TOKEN
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +48,9 @@ async def through_all_pages(read, path):
     return found
 
 
-@pytest.mark.parametrize(("page", "query"), [("documents", {}), ("documents", {"kind": "nfce"}), ("attention", {})])
+@pytest.mark.parametrize(
+    ("page", "query"), [("documents", {}), ("documents", {"kind": "nfce"}), ("attention", {"order": "urgent"})]
+)
 async def test_paging_shows_what_the_api_lists_in_its_order(shop, read, page, query):
     items = await shop.listing(str(URL(f"/v1/{page}").with_query(query)))
     assert len(items) > (PAGE_SIZE if page == "documents" else 5)
@@ -56,16 +64,71 @@ async def test_each_count_of_the_overview_leads_to_that_many_documents(read):
         assert len(await through_all_pages(read, html.unescape(link))) == int(count), link
 
 
-async def test_a_text_that_is_both_an_id_and_a_number_offers_both(read):
-    page = await read(url("documents", q="9001"))
-    assert subjects(page) == ["shop/nfce/8001/9001"]
-    (by_number,) = [link for link in links(page, url("documents")) if link.endswith("by=number")]
-    assert set(subjects(await read(by_number))) == {subject_of(LATE), subject_of(TAKEN_OVER)}
+async def test_a_text_that_is_both_an_id_and_a_number_lists_both(read):
+    by_id, *by_number = subjects(await read(url("documents", q="9001")))
+    assert (by_id, set(by_number)) == ("shop/nfce/8001/9001", {subject_of(LATE), subject_of(TAKEN_OVER)})
 
 
-async def test_a_number_is_found_as_a_danfe_prints_it_and_filters_narrow_the_search(read):
-    assert subjects(await read(url("documents", q=" 000.009.001 ", kind="nfe"))) == [subject_of(TAKEN_OVER)]
-    assert "No document matches" in await read(url("documents", q="000.009.001", kind="cte"))
+@pytest.mark.parametrize(
+    "text", [" 000.009.001 ", "Nº 9001", "n° 9.001", "no. 9001", "ped-009001", "45.723.174/0001-10"]
+)
+async def test_a_document_is_found_as_people_write_its_number_its_id_or_its_issuer(read, text):
+    assert subjects(await read(url("documents", q=text, kind="nfe"))) == [subject_of(TAKEN_OVER)]
+
+
+async def test_the_filter_that_hides_a_match_is_named_and_can_be_dropped(read):
+    page = await read(url("documents", q=TAKEN_OVER.id, kind="cte", month="2025-03"))
+    assert (subjects(page), re.findall("<b>(.*?)</b>", page.partition('id="hidden"')[2])) == ([], ["Kind"])
+    (without,) = links(page, html.escape(url("documents", q=TAKEN_OVER.id, month="2025-03")))
+    assert subjects(await read(without)) == [subject_of(TAKEN_OVER)]
+
+
+async def test_days_of_issue_narrow_the_list(read):
+    wanted = partial(url, "documents", issuer_tax_id=ISSUER, kind="nfe")
+    assert subjects(await read(wanted(issued_from="2025-03-14", issued_to="2025-03-14"))) == [subject_of(TAKEN_OVER)]
+    assert subjects(await read(wanted(issued_from="2025-03-15"))) == []
+
+
+async def test_each_page_of_a_list_leads_back_to_the_one_before(read):
+    def following(page, rel):
+        return next(map(html.unescape, re.findall(rf'rel="{rel}" href="([^"]*)"', page)), None)
+
+    pages = [await read(url("documents"))]
+    while path := following(pages[-1], "next"):
+        pages.append(await read(path))
+    assert (len(pages) > 3, following(pages[0], "prev")) == (True, None)
+    for before, page in pairwise(pages):
+        assert subjects(await read(following(page, "prev"))) == subjects(before)
+
+
+@pytest.mark.parametrize("path", ["documents", "attention", "month", "month.zip", "actions"])
+async def test_a_bad_filter_keeps_the_form_and_marks_its_field_in_the_readers_language(shop, path):
+    headers = await session_of(shop, API_TOKEN) | {"Accept-Language": "pt"}
+    status, page = await shop.view(url(path, issuer_tax_id="45.723.174/0001-11", app="shop"), None, headers)
+    marked = re.findall(r'<input name="(\w+)" value="([^"]*)"[^>]* aria-invalid', page)
+    assert (status, marked) == (400, [("issuer_tax_id", "45.723.174/0001-11")])
+    assert ('name="app" value="shop"' in page, "erro de digitação" in page) == (True, True)
+
+
+async def test_a_failed_email_shows_to_whom_and_why_and_leads_to_its_document(read):
+    page = await read(url("notices", event_type="email.failed"))
+    assert [
+        text for text in ("badge bad", ">compras@cliente.example<", ">Caixa postal inexistente<") if text not in page
+    ] == []
+    assert (
+        "Caixa postal inexistente" in (await read(links(page, url("documents") + "?")[0])).partition('id="timeline"')[2]
+    )
+
+
+async def test_a_dead_letter_names_its_document_and_advises_a_replay_only_where_one_can_work(shop, read):
+    new, cut = fake_document("nfce", 9400), fake_document("nfce", 9401)
+    whole = cut.result("authorized")
+    await shop.play([new.result("authorized", Status="Inventada"), whole._replace(body=whole.body[:-9])])
+    await shop.settle()
+    pages = [await read(url("dead-letters", subject=subject_of(one))) for one in (new, cut)]
+    assert list(map(subjects, pages)) == [[subject_of(new)], [subject_of(cut)]]
+    assert ["dead-letters replay" in page for page in pages] == [True, False]
+    assert "cut short" in pages[1]
 
 
 async def test_a_replaced_key_is_held_whether_it_is_pasted_or_found_by_its_number(shop, read):
@@ -114,7 +177,15 @@ async def test_a_notice_about_another_companys_document_of_the_same_id_is_not_sh
     [
         ("documents?issuer_tax_id=123", 400, "a CNPJ of 14 characters"),
         ("documents?cursor=x", 400, "is damaged"),
-        ("documents?q=" + "x" * 300, 400, "longer than 256"),
+        ("documents?q=" + "x" * 300, 400, "too long"),
+        ("documents?q=45.723.174/0001-11", 200, "is it a typo?"),
+        (f"documents?q={LATE.key[:43]}{(int(LATE.key[43]) + 1) % 10}", 200, "has a typo"),
+        (f"documents?q={LATE.key[1:]}", 200, "not a whole access key"),
+        ("documents?issued_from=2025-03-02&issued_to=2025-03-01", 400, "before the first day"),
+        ("documents?issued_from=2025-02-30", 400, "YYYY-MM-DD"),
+        ("actions?list=other", 400, "not valid"),
+        ("month?cursor=x", 400, "is damaged"),
+        ("month-documents?kind=x", 400, "not valid"),
         ("documents?q=%ff%00&page=1&self=1", 200, "No document matches"),
         ("attention?why=boredom", 400, "not valid"),
         ("month?month=2025-13", 400, "YYYY-MM"),
@@ -144,3 +215,15 @@ async def test_a_history_of_ten_thousand_events_with_huge_payloads_is_a_small_pa
     events = re.findall(r"Payload of cte.authorized · (\d+)", page + await read(following))
     history = (await shop.view(f"/v1/history/{subject_of(busy)}?limit={2 * PAGE_SIZE}"))[1]["items"]
     assert events == [entry["event_id"] for entry in history]
+
+
+async def test_attention_gives_every_flags_advice_says_what_is_overdue_and_keeps_to_a_month(march):
+    twice = fake_document("nfce", 20)
+    await march.play([twice.result("contingency_issued"), twice.result("rejected", reason="539 - Duplicidade")])
+    read = await reader_of(march)
+    page = await read(url("attention", month="2025-03"))
+    row = page.partition("<tbody>")[2].partition("</tr>")[0]
+    assert subjects(page) == [subject_of(twice), subject_of(REJECTED)]
+    assert [text for text in ("The goods have left", "Look the number up", "Overdue") if text not in row] == []
+    other = await read(url("attention", month="2025-04"))
+    assert (subjects(other), "All <b>0</b>" in other) == ([], True)

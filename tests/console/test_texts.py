@@ -1,14 +1,19 @@
 import re
 from pathlib import Path
 from string import Formatter
+from typing import get_args
 
 import pytest
 
 import streams.web.console
+from fiscalstream.action_requests import Refusal
+from fiscalstream.lifecycle.facts import STEPS
 from fiscalstream.models import ATTENTION_REASONS, FLAGS, STATUSES
 from fiscalstream.tffiscal.catalogue import EVENT_TYPES
 from fiscalstream.tffiscal.values import Why
+from streams.web.console.formats import remedy
 from streams.web.console.language import LANGUAGES
+from streams.web.console.timeline import Loss
 
 each_language = pytest.mark.parametrize("texts", LANGUAGES.values(), ids=LANGUAGES)
 
@@ -44,12 +49,20 @@ def test_every_text_that_a_template_names_exists(texts):
         ("flag", FLAGS, ["name", "help", "todo"]),
         ("why", ATTENTION_REASONS, ["name"]),
         ("why", set(ATTENTION_REASONS) - {"flagged"}, ["todo"]),
+        ("status", {step.status for step in STEPS.values()}, ["said"]),
+        ("loss", get_args(Loss), ["help"]),
+        ("remedy", set(map(remedy, Why)), ["help"]),
         ("event", EVENT_TYPES, ["name"]),
         ("unreadable", list(Why), ["name"]),
     ],
 )
 def test_every_code_of_the_product_is_explained(texts, group, codes, parts):
     assert {f"{group}.{code}.{part}" for code in codes for part in parts} - texts.all.keys() == set()
+
+
+@each_language
+def test_every_refusal_of_an_action_is_explained(texts):
+    assert {f"refusal.{code}" for code in get_args(Refusal)} - texts.all.keys() == set()
 
 
 def test_a_code_of_a_later_release_is_its_own_name():

@@ -1,1 +1,1 @@
-"""The read-only console: server-rendered pages over the same views as the query API."""
+"""The console: server-rendered pages over the same queries and actions as the query API."""

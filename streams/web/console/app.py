@@ -8,9 +8,10 @@ from aiohttp.typedefs import Handler
 from fiscalstream.errors import BadRequestError, NeedsOperatorError, TryAgainError
 from fiscalstream.logs import RateLimitedLog
 from streams.web.api.context import WORKER
-from streams.web.console import language, session
+from streams.web.console import forms, language, live, session
 from streams.web.console.addresses import ROOT, redirect, url
-from streams.web.console.pages import document, lists, month, overview, search, sign_in
+from streams.web.console.fields import wrong_in
+from streams.web.console.pages import actions, document, lists, month, overview, search, sign_in
 from streams.web.console.rendering import render
 from streams.web.console.throttle import THROTTLE, Throttle
 
@@ -29,9 +30,9 @@ _log = RateLimitedLog()
 
 
 def mount(server: web.Application) -> None:
-    console = web.Application(middlewares=[_as_pages, _behind_sign_in])
+    console = web.Application(middlewares=[live.as_script, _as_pages, forms.from_this_site, _behind_sign_in])
     console[THROTTLE] = Throttle()
-    for module in (sign_in, language, overview, search, document, month, lists):
+    for module in (sign_in, language, overview, search, document, month, lists, actions):
         console.add_routes(module.routes)
     console.router.add_static("/static", Path(__file__).with_name("static"), name="static")
     console.on_response_prepare.append(_add_headers)
@@ -64,17 +65,27 @@ async def _behind_sign_in(request: web.Request, handler: Handler) -> web.StreamR
 async def _as_pages(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
+    except forms.ForeignFormError:
+        return render(request, "trouble", status=403, trouble="foreign_form", detail=None)
+    except forms.ReaderOnlyError:
+        return render(request, "trouble", status=403, trouble="reader_only", detail=None)
     except BadRequestError as error:
+        # A page with filters has a named route, and its template has that name.
+        if (name := request.match_info.route.name) and (wrong := wrong_in(error)):
+            return render(request, name.partition(".")[0], status=400, wrong=wrong)
         return render(request, "trouble", status=400, trouble="bad_request", detail=str(error))
     except TryAgainError as error:
         response = render(request, "trouble", status=503, trouble="recovering", detail=str(error))
-        response.headers.update({"Retry-After": "5", "Refresh": "5"})
+        response.headers["Retry-After"] = "5"
+        if request.method == "GET":
+            response.headers["Refresh"] = "5"
         return response
     except NeedsOperatorError as error:
         _log.warn("A page of the console needs an operator", cause=str(error))
         return render(request, "trouble", status=500, trouble="failed", detail=str(error))
     except web.HTTPError as error:
-        return render(request, "trouble", status=error.status, trouble="no_page", detail=None)
+        trouble = "too_large" if error.status == 413 else "no_page"
+        return render(request, "trouble", status=error.status, trouble=trouble, detail=None)
     except ConnectionError:
         raise
     except Exception as error:

@@ -48,8 +48,8 @@ class Texts:
 
         return format_decimal(n, locale=self._locale)
 
-    def amount(self, amount: str) -> str:
-        """From a decimal string, in reais."""
+    def amount(self, amount: str | Decimal) -> str:
+        """In reais."""
         from babel.numbers import format_currency
 
         return format_currency(Decimal(amount), "BRL", locale=self._locale)

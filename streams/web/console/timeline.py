@@ -1,12 +1,19 @@
-"""Reading a page of a document's history: which events came late, and what each did."""
+"""Reading a page of a document's history: what each event said, what it did, and why it lost if it did."""
 
 from datetime import datetime
 from typing import Literal, NamedTuple
 
+import orjson
+
+from fiscalstream.delivery import Delivery
+from fiscalstream.lifecycle.facts import Fact, Order
 from fiscalstream.models import Document, HistoryEntry
 from fiscalstream.tffiscal.catalogue import EVENT_TYPES, KINDS
+from fiscalstream.tffiscal.reader import stored_fact
+from fiscalstream.times import write_time
 
 Effect = Literal["version", "nothing", "taken_over", "no_version"]
+Loss = Literal["stage", "date", "key", "outranked"]
 
 _KEY_FIELDS = (*(kind.prefix + "ChaveAcesso" for kind in KINDS.values()), "chave", "chaveAcesso", "access_key")
 # Breaks ties between events with the same date. A CT-e's cancellation, for one, carries its authorization's date.
@@ -15,19 +22,23 @@ _SEQUENCE = ("contingency_issued", "rejected", "authorized", "cancel_requested",
 
 class Step(NamedTuple):
     entry: HistoryEntry
+    fact: Fact | None  # what it said, if it is the vendor's
     dated: datetime | None
     is_late: bool
     effect: Effect
     other_key: str | None  # set if the event is about another key than the document's current one
+    before: str | None  # the document's status, where the page shows it
+    after: str | None
+    loss: Loss | None  # why the status is not the one that it said
 
 
 def timeline(document: Document, entries: list[HistoryEntry], *, from_the_start: bool) -> list[Step]:
     """In the order applied. An event is late if one on the same page happened after it and was received before it."""
     positions = [(entry.received_at, position) for entry in entries if (position := _position(entry))]
     claimed: set[str | None] = set()
-    steps = []
+    steps: list[Step] = []
     for entry in entries:
-        position, key = _position(entry), _key(entry)
+        position, key, fact = _position(entry), _key(entry), _fact(entry)
         is_late = position is not None and any(at < entry.received_at and other > position for at, other in positions)
         effect: Effect = "nothing"
         if entry.version is not None:
@@ -38,10 +49,38 @@ def timeline(document: Document, entries: list[HistoryEntry], *, from_the_start:
             effect = "taken_over" if from_the_start else "no_version"
         if not (_is_keyed(entry) or _is_imported_file(entry)):
             claimed.add(key)
-        steps.append(
-            Step(entry, position[0] if position else None, is_late, effect, key if key != document.access_key else None)
-        )
+        before = steps[-1].after if steps else None
+        after = entry.status or before
+        loss = _loss(fact, after, steps) if fact and after and effect in ("version", "nothing") else None
+        dated, other_key = position[0] if position else None, key if key != document.access_key else None
+        steps.append(Step(entry, fact, dated, is_late, effect, other_key, before, after, loss))
     return steps
+
+
+def _loss(fact: Fact, status: str, earlier: list[Step]) -> Loss | None:
+    """By the fold's rules: under one key a later stage wins, and within a stage the later date."""
+    if fact.step is None or fact.step.status == status:
+        return None
+    winners = [step.fact for step in earlier if step.fact and step.fact.step and step.fact.step.status == status]
+    best = max((_standing(one) for one in winners if None in (one.key, fact.key) or one.key == fact.key), default=None)
+    if best and best > _standing(fact):
+        return "stage" if best[0] > fact.step.stage else "date"
+    return "key" if any(one.key != fact.key for one in winners) else "outranked"
+
+
+def _standing(fact: Fact) -> tuple[int, Order]:
+    assert fact.step
+    return fact.step.stage, fact.order
+
+
+def _fact(entry: HistoryEntry) -> Fact | None:
+    """Reads the payload as the worker did. A history leaves out the envelope, so that is put back."""
+    if entry.event_type.startswith("fiscalstream."):
+        return None
+    body = entry.payload
+    if _is_keyed(entry):
+        body = {"data": body, "occurred_at": entry.occurred_at and write_time(entry.occurred_at)}
+    return stored_fact(Delivery(orjson.dumps(body), "any", entry.event_type, entry.event_id, origin=entry.origin))
 
 
 def _position(entry: HistoryEntry) -> tuple[datetime, int] | None:

@@ -1,21 +1,21 @@
-"""One document: its state, its timeline and its notices."""
+"""One document: its state, its attention entry, its timeline and its notices."""
 
 from aiohttp import web
 from pydantic import Field
 
 from fiscalstream import subjects
-from fiscalstream.filters import AccessKey, AppFilter, NoticeFilters, Paging
-from fiscalstream.models import Document, HistoryEntry, KeyStatus, Notice
+from fiscalstream.filters import AccessKey, ActionFilters, AppFilter, AttentionFilters, NoticeFilters, Paging
+from fiscalstream.models import AttentionItem, Dismissal, Document, HistoryEntry, KeyStatus, Notice
 from streams.queries.queries import Queries
 from streams.web.api.context import queries_of
-from streams.web.console.addresses import asked
+from streams.web.console.fields import asked
 from streams.web.console.formats import with_exact_payload
 from streams.web.console.rendering import render
 from streams.web.console.timeline import timeline
 from streams.web.export import files
 
 routes = web.RouteTableDef()
-_NOTICES = 10
+_NOTICES = _DISMISSALS = 10
 
 
 class _Wanted(Paging):
@@ -38,6 +38,8 @@ async def document(request: web.Request) -> web.Response:
     shown, history = Document.model_validate_json(found), await queries.history(subject, wanted)
     entries = [with_exact_payload(HistoryEntry, item) for item in history.items]
     answer = await queries.key(wanted.key, shown.app) if wanted.key else None
+    listed = await queries.attention(AttentionFilters(subject=subject))
+    dismissals = await queries.actions("dismissals", ActionFilters(subject=subject, limit=_DISMISSALS))
     return render(
         request,
         "document",
@@ -45,6 +47,9 @@ async def document(request: web.Request) -> web.Response:
         key=KeyStatus.model_validate(answer) if answer else None,
         steps=timeline(shown, entries, from_the_start=wanted.cursor is None),
         next=history.next,
+        entry=next(map(AttentionItem.model_validate_json, listed.items), None),
+        dismissals=[Dismissal.model_validate_json(item) for item in dismissals.items],
+        names=await queries.issuer_names(),
         notices=await _notices(queries, shown),
     )
 

@@ -1,17 +1,22 @@
-"""The month's books, and their download."""
+"""Closing a month: its totals, what stands in the way, the documents behind each count, and the downloads."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import datetime
+from decimal import Decimal
+from typing import NamedTuple
 
+import orjson
 from aiohttp import web
+from pydantic import Field
 
-from fiscalstream.filters import MONTH, BookFilters, IssuerFilters
-from fiscalstream.models import Book
+from fiscalstream.filters import MONTH, AttentionCriteria, BookFilters, BookKeyFilters, Filters, IssuerFilters, Month
 from fiscalstream.times import SAO_PAULO
-from streams.queries import books
-from streams.web.api.context import queries_of
-from streams.web.console.addresses import asked
+from streams.queries import closing
+from streams.queries.closing import BookDetail
+from streams.web.api.context import WORKER, queries_of
+from streams.web.console.addresses import PAGE_SIZE
+from streams.web.console.fields import asked
 from streams.web.console.rendering import render
 from streams.web.export.download import month_file, month_package
 from streams.web.export.package import PackageFilters
@@ -19,12 +24,34 @@ from streams.web.export.package import PackageFilters
 routes = web.RouteTableDef()
 
 
-@routes.get("/month")
+class _Month(Filters):
+    month: Month | None = None
+
+
+class _Skipped(Filters):
+    cursor: int = Field(0, ge=0)
+
+
+class Totals(NamedTuple):
+    """Of all the month's books, whichever of them a page shows."""
+
+    counts: Counter[str]
+    amounts: dict[str, Decimal]
+    # What keeps the month from being ready, each with how many there are.
+    obstacles: dict[str, int]
+
+
+@routes.get("/month", name="month")
 async def summary(request: web.Request) -> web.Response:
-    month = _month(request)
-    found = await books.summaries(queries_of(request).router, month, asked(request, BookFilters))
-    listed, issuers = [Book.model_validate_json(item) for item in found.items], defaultdict(list)
-    for book in listed:
+    queries, month, wanted = queries_of(request), _month(request), asked(request, IssuerFilters)
+    skipped = asked(request, _Skipped).cursor
+    books, cursor = await closing.books(queries.router, month, BookFilters(**wanted.given()))
+    while cursor:
+        more, cursor = await closing.books(queries.router, month, BookFilters(cursor=cursor, **wanted.given()))
+        books += more
+    open_items = await queries.attention_counts(AttentionCriteria(month=month, **wanted.given()))
+    issuers = defaultdict(list)
+    for book in books[skipped : skipped + PAGE_SIZE]:
         issuers[book.app, book.issuer_tax_id, book.company_id].append(book)
     return render(
         request,
@@ -32,29 +59,59 @@ async def summary(request: web.Request) -> web.Response:
         month=month,
         before=_shifted(month, -1),
         after=_shifted(month, 1),
-        books=listed,
+        is_over=month < _this_month(),
+        totals=totals(books, open_items.total(), has_archive=bool(request.config_dict[WORKER].settings.archive_url)),
         issuers=issuers,
-        next=found.next,
+        names=await queries.issuer_names(),
+        next=str(skipped + PAGE_SIZE) if books[skipped + PAGE_SIZE :] else None,
     )
 
 
-@routes.get("/month.csv")
+def totals(books: list[BookDetail], open_items: int, *, has_archive: bool) -> Totals:
+    """Only what can be put right is an obstacle, so a gap needs a kind that can be voided, and XML an archive."""
+    counts, unused, amounts = Counter[str](), Counter[str](), defaultdict[str, Decimal](Decimal)
+    for book in books:
+        counts.update(book.counts)
+        for direction, amount in book.totals.items():
+            amounts[direction] += Decimal(amount)
+        for numbers in book.unused if book.void_by else ():
+            unused[numbers.cause] += numbers.last - numbers.first + 1
+    obstacles = {"open": open_items, "gaps": unused["never_seen"] + unused["rejected"], "doubtful": unused["doubtful"]}
+    if has_archive:
+        obstacles["xml"] = sum(book.without_xml for book in books)
+    return Totals(counts, amounts, obstacles)
+
+
+@routes.get("/month-documents")
+async def documents(request: web.Request) -> web.Response:
+    """One row for each key that the month's books count, which the list of documents cannot give."""
+    queries, month, wanted = queries_of(request), _month(request), asked(request, BookKeyFilters)
+    found = await closing.keys(queries.router, month, wanted)
+    rows, names = [orjson.loads(item) for item in found.items], await queries.issuer_names()
+    return render(request, "month_documents", month=month, wanted=wanted, rows=rows, next=found.next, names=names)
+
+
+@routes.get("/month.csv", name="month.csv")
 async def csv(request: web.Request) -> web.StreamResponse:
     return await month_file(request, _month(request), "csv", asked(request, IssuerFilters))
 
 
-@routes.get("/month.xlsx")
+@routes.get("/month.xlsx", name="month.xlsx")
 async def xlsx(request: web.Request) -> web.StreamResponse:
     return await month_file(request, _month(request), "xlsx", asked(request, IssuerFilters))
 
 
-@routes.get("/month.zip")
+@routes.get("/month.zip", name="month.zip")
 async def package(request: web.Request) -> web.StreamResponse:
     return await month_package(request, _month(request), asked(request, PackageFilters))
 
 
 def _month(request: web.Request) -> str:
-    return request.query.get("month", "").strip() or datetime.now(SAO_PAULO).strftime("%Y-%m")
+    return asked(request, _Month).month or _this_month()
+
+
+def _this_month() -> str:
+    return datetime.now(SAO_PAULO).strftime("%Y-%m")
 
 
 def _shifted(month: str, by: int) -> str:

@@ -31,6 +31,7 @@ async def overview(request: web.Request) -> web.Response:
     documents: Counter[tuple[str, str]] = Counter()
     for count in feed.documents:
         documents[count.kind, count.status] += count.documents
+    attention, overdue = await queries.attention_totals()
     apps = {
         *request.config_dict[WORKER].settings.apps,
         *(event.app for event in feed.last_events),
@@ -42,7 +43,8 @@ async def overview(request: web.Request) -> web.Response:
         feed=feed,
         pulses=[pulse(feed, app, datetime.now(UTC)) for app in sorted(apps) if scope.has(app, None)],
         documents=documents,
-        attention=await queries.attention_counts(),
+        attention=attention,
+        overdue=overdue,
     )
 
 

@@ -1,7 +1,6 @@
 """Signing in with any token, which travels only in the body of a POST, and signing out."""
 
 import asyncio
-from urllib.parse import parse_qsl
 
 from aiohttp import web
 
@@ -9,7 +8,7 @@ from fiscalstream.errors import TryAgainError
 from fiscalstream.logs import RateLimitedLog
 from streams.web.access.caller import API_TOKEN, Caller
 from streams.web.api.context import WORKER
-from streams.web.console import session
+from streams.web.console import forms, session
 from streams.web.console.addresses import ROOT, redirect, url
 from streams.web.console.rendering import render
 from streams.web.console.throttle import LONGEST_WAIT_SECONDS, THROTTLE
@@ -29,7 +28,7 @@ async def form(request: web.Request) -> web.Response:
 async def sign_in(request: web.Request) -> web.Response:
     """Only API_TOKEN, which a person chose, could be guessed. So no other token waits for the throttle."""
     worker, throttle = request.config_dict[WORKER], request.config_dict[THROTTLE]
-    given = dict(parse_qsl((await request.read()).decode(errors="replace"))).get("token", "").strip()
+    given = (await forms.body_of(request)).get("token", "").strip()
     if caller := await worker.caller_with(given):
         return _signed_in(request, caller)
     wait = throttle.turn(request.remote)
