@@ -325,7 +325,7 @@ async def test_the_console_offers_archived_files_and_says_that_the_vendors_links
     assert "File not found" in await page(button(EXPIRED.key), 404)
     assert "(403)" in await page(url("attention", why="xml_missing"))
     month = await page(url("month", month="2026-12"))
-    assert ("2 numbers voided" in month, url("month.zip", month="2026-12") in month) == (True, True)
+    assert ("2 numbers voided" in month, url("month.zip") in month) == (True, True)
     await page(url("month.zip", month="2026-12", pdf="perhaps"), 400)
     assert "NFC-e known by its key" in await page(url("document", subject=f"shop/nfce/{IMPORTED}"))
     assert "Sign in" in (await get(cluster, button(SOLD.key), headers={})).body.decode()

@@ -166,7 +166,6 @@ async def test_another_site_cannot_sign_a_browser_in(ask, site):
     assert (answer.status, dict(answer.cookies)) == (403, {})
 
 
-async def test_a_refresh_gets_no_page_without_a_session_and_fails_while_a_worker_recovers(ask):
-    answer = await ask("/console/?as=script")
-    assert (answer.page, answer.headers["Cross-Origin-Resource-Policy"]) == ("refreshed(null)", "same-origin")
-    assert (await ask("/console/?as=script", headers=cookie())).status == 503
+async def test_a_refresh_is_redirected_without_a_session_and_fails_while_a_worker_recovers(ask):
+    assert (await ask("/console/?as=refresh")).status == 303
+    assert (await ask("/console/?as=refresh", headers=cookie())).status == 503

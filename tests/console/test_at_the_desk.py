@@ -171,8 +171,8 @@ async def test_an_open_page_refreshes_by_itself_and_says_when_it_cannot(browser,
         await expect(receiving).to_be_visible()
 
         held = []
-        await page.route("**/*as=script", lambda route: held.append(route))
-        async with page.expect_request("**/*as=script"):
+        await page.route("**/*as=refresh", lambda route: held.append(route))
+        async with page.expect_request("**/*as=refresh"):
             await page.clock.fast_forward("30:00")
         await page.clock.fast_forward("01:00")
         await expect(receiving).to_be_hidden()

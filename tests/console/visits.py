@@ -34,4 +34,4 @@ async def refresh(page):
     """As on coming back to the tab, which spares a test the wait."""
     await page.wait_for_load_state()
     await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
-    await page.locator("script[src*='as=script']").wait_for(state="detached")
+    await page.locator("body[data-refreshing]").wait_for(state="detached")

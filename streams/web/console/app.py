@@ -8,7 +8,7 @@ from aiohttp.typedefs import Handler
 from fiscalstream.errors import BadRequestError, NeedsOperatorError, TryAgainError
 from fiscalstream.logs import RateLimitedLog
 from streams.web.api.context import WORKER
-from streams.web.console import forms, language, live, session
+from streams.web.console import forms, language, session
 from streams.web.console.addresses import ROOT, redirect, url
 from streams.web.console.fields import wrong_in
 from streams.web.console.pages import actions, document, lists, month, overview, search, sign_in
@@ -17,7 +17,7 @@ from streams.web.console.throttle import THROTTLE, Throttle
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
@@ -30,7 +30,7 @@ _log = RateLimitedLog()
 
 
 def mount(server: web.Application) -> None:
-    console = web.Application(middlewares=[live.as_script, _as_pages, forms.from_this_site, _behind_sign_in])
+    console = web.Application(middlewares=[_as_pages, forms.from_this_site, _behind_sign_in])
     console[THROTTLE] = Throttle()
     for module in (sign_in, language, overview, search, document, month, lists, actions):
         console.add_routes(module.routes)

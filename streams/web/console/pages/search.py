@@ -16,7 +16,6 @@ from streams.queries.queries import Queries
 from streams.web.api.context import queries_of
 from streams.web.console.addresses import redirect, url
 from streams.web.console.fields import WrongFieldsError, asked, looks_like_tax_id
-from streams.web.console.live import is_refresh
 from streams.web.console.rendering import render
 
 routes = web.RouteTableDef()
@@ -37,7 +36,7 @@ async def search(request: web.Request) -> web.Response:
     if len(text) > limits.ID_CHARS:
         raise WrongFieldsError(q="too_long")
     key = from_pasted(text)
-    if key and wanted.given().keys() <= {"app"} and not is_refresh(request):
+    if key and wanted.given().keys() <= {"app"} and request.query.get("as") != "refresh":  # which must not redirect
         answer = await queries.key(key, wanted.app)
         holders = await queries.documents(DocumentFilters(limit=2, access_key=key, app=wanted.app))
         if answer and len(holders.items) < 2:

@@ -1,41 +1,41 @@
-// Keeps an open page current. It asks for its own address as a script (see live.py), and patches in what differs.
+// Keeps an open page current. It fetches its own address, and patches in what differs.
 const PAUSE_MS = 15_000; // at least, between two refreshes
 const PATIENCE_MS = 10_000; // at least, before the service is said to be out of reach
 const REST = 30; // a slow page pauses this many times as long as it took, which bounds what it costs a worker
 
 let latest = performance.now(); // how long the page last took to load
 let took = latest; // the shorter of the last two, so that one slow answer delays nothing
-let isAsking = false;
 let timer;
 
 function plan() {
   timer = setTimeout(refresh, Math.max(PAUSE_MS, REST * took));
 }
 
-function refresh() {
-  if (isAsking || document.hidden) return;
-  isAsking = true;
+async function refresh() {
+  if ("refreshing" in document.body.dataset || document.hidden) return;
+  document.body.dataset.refreshing = "";
   clearTimeout(timer);
   const began = performance.now();
   const patience = setTimeout(say, Math.max(PATIENCE_MS, 3 * took), "out-of-reach");
   const address = new URL(location);
-  address.searchParams.set("as", "script");
-  const script = Object.assign(document.createElement("script"), { src: address });
-  script.onload = script.onerror = ({ type }) => {
-    if (type === "error") say("out-of-reach");
-    else [took, latest] = [Math.min(latest, performance.now() - began), performance.now() - began];
-    clearTimeout(patience);
-    script.remove();
-    isAsking = false;
-    plan();
-  };
-  document.head.append(script);
+  address.searchParams.set("as", "refresh");
+  try {
+    const answer = await fetch(address, { redirect: "manual" });
+    if (answer.ok) {
+      show(await answer.text());
+      [took, latest] = [Math.min(latest, performance.now() - began), performance.now() - began];
+    }
+    // The only redirect of a refresh is to the sign-in.
+    say(answer.ok ? null : answer.type === "opaqueredirect" ? "signed-out" : "out-of-reach");
+  } catch {
+    say("out-of-reach");
+  }
+  clearTimeout(patience);
+  delete document.body.dataset.refreshing;
+  plan();
 }
 
-// The script calls this with the page's HTML, or with null if the session has ended.
-function refreshed(html) {
-  say(html ? null : "signed-out");
-  if (!html) return;
+function show(html) {
   const fresh = new DOMParser().parseFromString(html, "text/html");
   localize(fresh);
   for (const part of document.querySelectorAll("#main, .as-of")) {
