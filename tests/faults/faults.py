@@ -82,6 +82,7 @@ async def kill_during_a_warm_up(chaos):
 async def kill_during_a_promotion(chaos):
     """The standby has been made active, and has not yet restored the last rows of the former owner."""
     promoted, former = chaos.workers
+    await _balanced(chaos)
     with _standbys_held(chaos):
         await chaos.flowing()
         async with chaos.down(former, signal.SIGTERM):
@@ -92,6 +93,7 @@ async def kill_during_a_promotion(chaos):
 async def promote_a_standby_that_is_far_behind(chaos):
     """Its own partitions run on while it restores."""
     promoted, former = chaos.workers
+    await _balanced(chaos)
     async with AsyncExitStack() as former_is_down:
         with _standbys_held(chaos):
             await chaos.flowing(records=builds.BEHIND_ROWS)
@@ -273,6 +275,18 @@ SOAK = _RESTORING * 6 + _OTHER_QUICK * 21 + SLOWER * 3 + OF_ARCHIVERS * 6 + SLOW
 
 def _archiver_metric(chaos, archiver, name):
     return chaos.stack.metric(archiver, f"fiscalstream_archiver_{name}")
+
+
+async def _balanced(chaos):
+    """A worker stays ready while it warms up after a stall. A partition that it then took over could not be restored
+    with its standbys held."""
+
+    async def runs_its_share(worker):
+        share = chaos.stack.settings.partitions // len(chaos.workers)
+        return await chaos.metric(worker, "partitions") == share and await chaos.metric(worker, "serving")
+
+    for worker in chaos.workers:
+        await chaos.until(lambda worker=worker: runs_its_share(worker))
 
 
 def _standbys_held(chaos):
