@@ -13,7 +13,7 @@ from pathlib import Path
 import aiohttp
 from dotenv import dotenv_values
 
-from fiscalstream import hosting
+from fiscalstream import hosting, limits
 from fiscalstream.errors import BadRequestError, NeedsOperatorError, TryAgainError
 from fiscalstream.kafka.connection import KAFKA_TROUBLE
 from fiscalstream.kafka.installation import prepare
@@ -96,9 +96,12 @@ class Stack:
         app = app or self._default_app
         if app not in self.settings.apps:
             raise BadRequestError(f"the stack has no app {app!r}: add it to pytest's option fiscalstream_apps")
+        webhooks = list(webhooks)
+        if any(len(one.body) > limits.BODY_BYTES for one in webhooks):  # the ingress may hang up before we read its 413
+            raise BadRequestError(f"a body is over {limits.BODY_BYTES} bytes, which the ingress refuses with 413")
         thread = ThreadPoolExecutor(1)  # an async test's own loop is running on this one
         try:
-            thread.submit(asyncio.run, self._unless_stopped(list(webhooks), app)).result()
+            thread.submit(asyncio.run, self._unless_stopped(webhooks, app)).result()
         except (aiohttp.ClientError, TimeoutError, TryAgainError, *KAFKA_TROUBLE) as error:
             message = f"The test stack did not process the webhooks ({type(error).__name__})"
             raise TryAgainError(self._dev.with_log(message)) from None
