@@ -15,7 +15,8 @@ from streams.store.row import Row
 def keep(record: InputRecord, state: KeyState, action: Action | ActionUndone) -> Write | Duplicate:
     """An id is taken once and undone once, so a late copy of an action never brings it back."""
     is_undoing = isinstance(action, ActionUndone)
-    if not state.actions.get(action.id) if is_undoing else action.id in state.actions:
+    has_effect = state.actions.get(action.id) if is_undoing else action.id not in state.actions
+    if not has_effect:
         return Duplicate()
     row = record.row("action-undone" if is_undoing else "action", action.id, action.id, f"fiscalstream.{action.type}")
     state.apply(row)
