@@ -7,12 +7,13 @@ from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_BUSY = 8  # items in one write
-_LINGER_SECONDS = 0.01
+# A write costs as much as ten requests, whatever its size. So one starts at most this often, or once enough wait.
+_GAP_SECONDS, _ENOUGH = 0.02, 32
+_NO_GAP_SECONDS = 1
 
 
 class Batcher(Generic[Item, Result]):
-    """Writes at once when idle, and gathers what comes during one write for the next.
+    """Writes at once when idle, and gathers what comes during and just after one write for the next.
 
     `write` returns a result for each item, in order. It may stop short: the remaining items were not written.
     """
@@ -22,6 +23,7 @@ class Batcher(Generic[Item, Result]):
         self._items: list[Item] = []
         self._waiters: list[asyncio.Future[Result | None]] = []
         self._writing: asyncio.Task[None] | None = None
+        self._is_due, self._no_gap_until = asyncio.Event(), 0.0
 
     def add(self, item: Item) -> "asyncio.Future[Result | None]":
         """Resolves to the item's result, or to None if it was not written."""
@@ -30,12 +32,16 @@ class Batcher(Generic[Item, Result]):
         self._waiters.append(waiter := loop.create_future())
         if self._writing is None or self._writing.done():
             self._writing = loop.create_task(self._write_all())
+        if len(self._items) == _ENOUGH:
+            self._is_due.set()
         return waiter
 
     async def _write_all(self) -> None:
+        loop = asyncio.get_running_loop()
         while self._items:
-            items, waiters = self._items, self._waiters
+            items, waiters, began = self._items, self._waiters, loop.time()
             self._items, self._waiters = [], []
+            self._is_due.clear()
             results: Sequence[Result] = ()
             try:
                 results = await self._write(items)
@@ -43,5 +49,9 @@ class Batcher(Generic[Item, Result]):
                 for waiter, result in zip_longest(waiters, results):
                     if not waiter.done():
                         waiter.set_result(result)
-            if len(items) >= _BUSY:  # a write costs as much as ten requests whatever its size, so make the next larger
-                await asyncio.sleep(_LINGER_SECONDS)
+            if began >= self._no_gap_until:
+                timer = loop.call_at(began + _GAP_SECONDS, self._is_due.set)
+                await self._is_due.wait()
+                timer.cancel()
+                if len(self._items) == 1:  # as from a sender that awaits each answer, which a gap would only slow
+                    self._no_gap_until = began + _NO_GAP_SECONDS

@@ -30,7 +30,7 @@ class Rebatcher:
 
     def __init__(self, position: int, compression: Compression, rewrite: Rewrite | None = None) -> None:
         self._position, self._compression, self._rewrite = position, compression, rewrite
-        self._open = batches.new_batch(compression)
+        self._open = batches.Builder(compression)
 
     def add(self, segment: bytes) -> Iterator[bytes]:
         for batch in batches.split(segment):
@@ -71,11 +71,11 @@ class Rebatcher:
             yield from self._append(timestamp, b"", None, NO_HEADERS)
 
     def _append(self, timestamp: int, key: bytes | None, value: bytes | None, headers: Any) -> Iterator[bytes]:
-        while not self._open.append(timestamp=timestamp, key=key, value=value, headers=headers):
+        while not self._open.append(key, value, headers, timestamp):
             yield from self._close()
         self._position += 1
 
     def _close(self) -> Iterator[bytes]:
-        if self._open.record_count():
-            full, self._open = self._open, batches.new_batch(self._compression)
-            yield full._build()
+        if self._open.count:
+            full, self._open = self._open, batches.Builder(self._compression)
+            yield full.build()

@@ -224,11 +224,11 @@ class _Writer:
         async with aclosing(await Sender.connect(self._settings, _SEND_SECONDS)) as sender:
             topic = self._topics.installation
             await sender.send((topic, 0, uuid.uuid4().hex.encode(), value, NO_HEADERS) for value in of_tokens)
-        batch = batches.new_batch("none")
+        batch = batches.Builder("none")
         for record in (record for record in records if not record.keys() & _OF_TOKENS):
-            if not batch.append(timestamp=None, key=uuid.uuid4().hex.encode(), value=orjson.dumps(record)):
+            if not batch.append(uuid.uuid4().hex.encode(), orjson.dumps(record)):
                 raise NeedsOperatorError(f"the backup holds too many records of {self._topics.installation}")
-        await self._produce(TopicPartition(self._topics.installation, 0), batch._build(), 0)
+        await self._produce(TopicPartition(self._topics.installation, 0), batch.build(), 0)
 
     async def _produce(self, place: TopicPartition, batch: bytes, sequence: int) -> int:
         try:

@@ -1,22 +1,24 @@
 """Record batches, and how each topic's are compressed."""
 
 import struct
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-import cramjam
 import zstandard
-from aiokafka.producer.message_accumulator import BatchBuilder
-from aiokafka.record.default_records import DefaultRecordBatch
+from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
+from isal import igzip, isal_zlib
 
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka.topics import Topics
 from fiscalstream.settings import Compression, Settings
 
 _BATCH_BYTES = 256 * 1024
-_CODECS = {"none": DefaultRecordBatch.CODEC_NONE, "zstd": DefaultRecordBatch.CODEC_ZSTD}
+_GZIP_BITS = 16 + isal_zlib.MAX_WBITS
+_CODECS = {
+    "gzip": (DefaultRecordBatch.CODEC_GZIP, lambda plain: isal_zlib.compress(plain, 1, _GZIP_BITS)),
+    "zstd": (DefaultRecordBatch.CODEC_ZSTD, lambda plain: zstandard.compress(plain, 1)),
+}
 # Positions in the header of Kafka's record batch. The length and the CRC each cover all that follows them.
 _LENGTH, _MAGIC, _CRC, _ATTRIBUTES, _PRODUCER, _COUNT, _RECORDS = 8, 16, 17, 21, 43, 57, 61
 # Its first offset, length, CRC, attributes, last offset less the first, producer id and number of records.
@@ -57,7 +59,7 @@ class Batch(NamedTuple):
         """Only for the event loop's thread. On small batches aiokafka's own decompressing takes three times as long."""
         content, codec = self.content, self.attributes & _CODEC
         if codec == DefaultRecordBatch.CODEC_GZIP:
-            content = self._with_plain(zlib.decompress(content[_RECORDS:], wbits=16 + zlib.MAX_WBITS))
+            content = self._with_plain(igzip.decompress(content[_RECORDS:]))
         elif codec == DefaultRecordBatch.CODEC_ZSTD:
             content = self._with_plain(_ZSTD.decompressobj(read_across_frames=True).decompress(content[_RECORDS:]))
         records: Iterable[Any] = DefaultRecordBatch(content)
@@ -107,28 +109,31 @@ def compression_by_topic(settings: Settings) -> dict[str, Compression]:
     return dict.fromkeys(topics, settings.compression) | {topics.rows: "zstd", topics.installation: "none"}
 
 
-def new_batch(compression: Compression) -> Any:
-    return _FastGzipBatch() if compression == "gzip" else BatchBuilder(_BATCH_BYTES, _CODECS[compression])
+class Builder:
+    """Fills one batch. It compresses by itself: aiokafka's levels are fixed, and its gzip takes many times the CPU."""
 
+    def __init__(self, compression: Compression) -> None:
+        self.count, self._codec = 0, _CODECS.get(compression)
+        self._append = (builder := DefaultRecordBatchBuilder(2, 0, 0, -1, -1, 0, _BATCH_BYTES)).append
+        self._build = builder.build
 
-class _FastGzipBatch(BatchBuilder):  # type: ignore[misc]
-    """aiokafka has only gzip's level 9, which takes six times the CPU of level 1 on a full batch."""
+    def append(self, key: bytes | None, value: bytes | None, headers: Any = (), timestamp: int | None = None) -> bool:
+        """False if there is no room. An empty batch takes a record of any size."""
+        if self._append(self.count, timestamp, key, value, headers or []) is None:
+            return False
+        self.count += 1
+        return True
 
-    def __init__(self) -> None:
-        super().__init__(_BATCH_BYTES, DefaultRecordBatch.CODEC_NONE)
-        self._compressed: bytearray | None = None
-
-    def _build(self) -> bytearray:
-        if self._compressed is None:  # a retry asks again
-            self._compressed = _gzipped(super()._build())
-        return self._compressed
-
-
-def _gzipped(plain: bytearray) -> bytearray:
-    batch = plain[:_RECORDS] + bytes(cramjam.gzip.compress(plain[_RECORDS:], level=1))
-    if len(batch) >= len(plain):
-        return plain
-    struct.pack_into(">i", batch, _LENGTH, len(batch) - _LENGTH - 4)
-    batch[_ATTRIBUTES + 1] |= DefaultRecordBatch.CODEC_GZIP
-    struct.pack_into(">I", batch, _CRC, calc_crc32c(batch[_ATTRIBUTES:]))
-    return batch
+    def build(self) -> bytes:
+        """Call it once."""
+        plain = self._build()
+        if self._codec is None:
+            return bytes(plain)
+        codec, compress = self._codec
+        batch = plain[:_RECORDS] + compress(memoryview(plain)[_RECORDS:])
+        if len(batch) >= len(plain):
+            return bytes(plain)
+        struct.pack_into(">i", batch, _LENGTH, len(batch) - _LENGTH - 4)
+        batch[_ATTRIBUTES + 1] |= codec
+        struct.pack_into(">I", batch, _CRC, calc_crc32c(batch[_ATTRIBUTES:]))
+        return bytes(batch)

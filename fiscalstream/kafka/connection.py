@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer, errors
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import collect_hosts
 from aiokafka.protocol.admin import SaslHandShakeRequest
@@ -52,12 +52,12 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
         await super().stop()
 
 
-class Producer(AIOKafkaProducer):  # type: ignore[misc]
-    """An AIOKafkaProducer that never has the broker create a topic, with the other workarounds below."""
+class Connections(AIOKafkaClient):  # type: ignore[misc]
+    """An AIOKafkaClient that never has the broker create a topic, with the other workarounds below."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        _apply_workarounds(self.client)
+        _apply_workarounds(self)
 
 
 class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
@@ -111,7 +111,7 @@ def _close_at_once(connection: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def client_options(settings: Settings) -> dict[str, Any]:
-    """Keyword arguments for a Producer, a Consumer or an Admin."""
+    """Keyword arguments for a Consumer, an Admin or Connections."""
     return {"bootstrap_servers": settings.kafka_bootstrap.split(","), **_security(settings)}
 
 

@@ -10,10 +10,11 @@ from aiokafka.protocol.transaction import InitProducerIdRequest
 
 from fiscalstream.errors import NeedsOperatorError, TryAgainError
 from fiscalstream.kafka.connection import KAFKA_TROUBLE
+from fiscalstream.kafka.sender import ALL_REPLICAS
 from fiscalstream.retries import retry
 
 _FETCH_BYTES = 4 * 1024 * 1024
-_READ_COMMITTED, _ALL_REPLICAS = 1, -1
+_READ_COMMITTED = 1
 _PRODUCE_MS = 20_000
 _RETRY_SECONDS = 60
 _PERMANENT = tuple(error for error in errors.kafka_errors.values() if not error.retriable)
@@ -65,7 +66,7 @@ class RawClient:
 
     async def produce(self, place: TopicPartition, batch: bytes) -> int:
         """On return every in-sync replica holds the batch, at the offset returned. The batch must be idempotent."""
-        request = ProduceRequest(None, _ALL_REPLICAS, _PRODUCE_MS, [(place.topic, [(place.partition, batch)])])
+        request = ProduceRequest(None, ALL_REPLICAS, _PRODUCE_MS, [(place.topic, [(place.partition, batch)])])
         try:
             return int((await retried(lambda: self._ask_leader(place, request)))["offset"])
         except errors.InvalidTimestampError:

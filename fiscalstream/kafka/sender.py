@@ -1,15 +1,17 @@
 """Sending records in batches, and knowing that the broker holds them."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any, Self
 
+from aiokafka import TopicPartition as Place
 from aiokafka import errors
+from aiokafka.protocol.produce import ProduceRequest
 
 from fiscalstream.errors import NeedsOperatorError
-from fiscalstream.kafka.batches import compression_by_topic, new_batch
-from fiscalstream.kafka.connection import KAFKA_TROUBLE, Producer, client_options
+from fiscalstream.kafka.batches import Builder, compression_by_topic, record_count
+from fiscalstream.kafka.connection import KAFKA_TROUBLE, Connections, client_options
 from fiscalstream.settings import Compression, Settings
 
 Headers = list[tuple[str, bytes]]
@@ -17,37 +19,32 @@ Outgoing = tuple[str, int, bytes, bytes, Headers]  # topic, partition, key, valu
 TopicPartition = tuple[str, int]
 
 NO_HEADERS: Headers = []
+ALL_REPLICAS = -1
 _ROUND_BYTES = 8 * 1024 * 1024
-_CHECK_SECONDS = 0.5  # how often a write that waits looks whether its topic was deleted
+_RETRY_SECONDS = 0.1
 
 
 class Sender:
     """A producer with acks=all. One `send` at a time keeps each partition's records in order.
 
-    Idempotence is off: with it aiokafka never gives up while the broker is down, and can stay dead
-    afterwards. So a retry may write a batch twice, which every reader of ours absorbs.
+    It sends its batches straight to their leaders: the queue and the tasks of aiokafka's producer cost more than a
+    small batch itself. It is not idempotent, so a retry may write a batch twice, which every reader of ours absorbs.
     """
 
-    def __init__(self, producer: Any, deadline: float, compression: dict[str, Compression]) -> None:
-        self._producer = producer
-        self._deadline = deadline
-        self._compression = compression
+    def __init__(self, client: Any, deadline: float, compression: dict[str, Compression]) -> None:
+        self.client, self._deadline, self._compression = client, deadline, compression
         self._seen: set[str] = set()  # topics that Kafka's metadata has ever listed
         self._missing: set[str] = set()  # topics that we asked about, and the last metadata did not list
-        producer.client.cluster.add_listener(self._on_metadata)
-
-    @property
-    def client(self) -> Any:
-        return self._producer.client
+        client.cluster.add_listener(self._on_metadata)
 
     @classmethod
     async def connect(cls, settings: Settings, deadline: float) -> Self:
         """`deadline` is the seconds for which one round of batches is retried."""
-        producer = Producer(acks="all", request_timeout_ms=int(deadline * 1000), **client_options(settings))
-        sender = cls(producer, deadline, compression_by_topic(settings))
+        client = Connections(request_timeout_ms=int(deadline * 1000), **client_options(settings))
+        sender = cls(client, deadline, compression_by_topic(settings))
         try:
             async with asyncio.timeout(deadline):
-                await producer.start()
+                await client.bootstrap()
         except BaseException:
             await sender.aclose()
             raise
@@ -61,53 +58,73 @@ class Sender:
         a topic was deleted or Kafka refuses our clock, and otherwise one of KAFKA_TROUBLE.
         """
         ends: dict[TopicPartition, int] = {}
-        batches: dict[TopicPartition, Any] = {}
+        batches: dict[TopicPartition, Builder] = {}
         size = 0
         for topic, partition, key, value, headers in records:
             while True:
                 batch = batches.get((topic, partition))
                 if batch is None:
-                    batch = batches[topic, partition] = new_batch(self._compression.get(topic, "none"))
-                # An empty batch takes a record of any size.
-                if size < _ROUND_BYTES and batch.append(timestamp=None, key=key, value=value, headers=headers):
+                    batch = batches[topic, partition] = Builder(self._compression.get(topic, "none"))
+                if size < _ROUND_BYTES and batch.append(key, value, headers):
                     break
-                ends |= await self._round(batches)
+                await self._round(batches, ends)
                 batches, size = {}, 0
             size += len(value)
-        return ends | await self._round(batches) if batches else ends
+        if batches:
+            await self._round(batches, ends)
+        return ends
 
-    async def _round(self, batches: dict[TopicPartition, Any]) -> dict[TopicPartition, int]:
-        filled = {partition: batch for partition, batch in batches.items() if batch.record_count()}
-        topics = {topic for topic, _ in filled}
+    async def _round(self, batches: dict[TopicPartition, Builder], ends: dict[TopicPartition, int]) -> None:
+        unconfirmed = {place: batch.build() for place, batch in batches.items() if batch.count}
         try:
             async with asyncio.timeout(self._deadline):
-                sent = [await self._enqueue(batch, *partition) for partition, batch in filled.items()]
-                await self._confirmations(sent, topics)
-            return {
-                (topic, n): _first_offset(confirmation, topic) + batch.record_count()
-                for ((topic, n), batch), confirmation in zip(filled.items(), sent, strict=True)
-            }
+                for topic in {topic for topic, _ in unconfirmed} - self.client._topics:
+                    await self.client.add_topic(topic)
+                while True:
+                    for place, first in (await self._produce(unconfirmed)).items():
+                        ends[place] = first + record_count(unconfirmed.pop(place))
+                    if not unconfirmed:
+                        return
+                    self.client.force_metadata_update()
+                    await asyncio.sleep(_RETRY_SECONDS)
+                    topics = {topic for topic, _ in unconfirmed}
+                    if forbidden := topics & self.client.cluster.unauthorized_topics:
+                        raise errors.TopicAuthorizationFailedError(min(forbidden))
+                    self._raise_if_deleted(topics & self._seen)  # one never seen may be too new for this broker
         except KAFKA_TROUBLE:
-            self._raise_if_deleted(topics)
+            self._raise_if_deleted({topic for topic, _ in unconfirmed})
             raise
 
-    async def _enqueue(self, batch: Any, topic: str, partition: int) -> asyncio.Future[Any]:
-        if topic in self._missing and topic in self._seen:  # aiokafka would wait for it until the deadline
-            await self._producer.client.force_metadata_update()
-            self._raise_if_deleted({topic})
-        confirmation: asyncio.Future[Any] = await self._producer.send_batch(batch, topic, partition=partition)
-        return confirmation
+    async def _produce(self, batches: dict[TopicPartition, bytes]) -> dict[TopicPartition, int]:
+        """Gives the first offset of each batch that was confirmed. The others may be sent again."""
+        by_leader: defaultdict[int, defaultdict[str, list[tuple[int, bytes]]]] = defaultdict(lambda: defaultdict(list))
+        for (topic, n), batch in batches.items():
+            if (leader := self.client.cluster.leader_for_partition(Place(topic, n))) not in (None, -1):
+                by_leader[leader][topic].append((n, batch))
+        asked = [self._ask(leader, list(topics.items())) for leader, topics in by_leader.items()]
+        confirmed = {}
+        for answer in [await asked[0]] if len(asked) == 1 else await asyncio.gather(*asked):
+            for topic, results in answer:
+                for n, error_code, first, *_ in results:
+                    if error_code:
+                        _raise_unless_retriable(errors.for_code(error_code), topic)
+                    else:
+                        confirmed[topic, n] = first
+        return confirmed
 
-    async def _confirmations(self, sent: list[asyncio.Future[Any]], topics: set[str]) -> None:
-        """Waits until each batch is confirmed or has failed. aiokafka would retry a deleted topic all the while."""
-        everything = asyncio.gather(*sent, return_exceptions=True)
-        while (await asyncio.wait((everything,), timeout=_CHECK_SECONDS))[1]:
-            self._raise_if_deleted(topics & self._seen)  # one never seen may be too new for this broker to know
+    async def _ask(self, leader: int, topics: list[Any]) -> Any:
+        request = ProduceRequest(None, ALL_REPLICAS, int(self._deadline * 1000), topics)
+        try:
+            return (await self.client.send(leader, request)).topics
+        except errors.KafkaError as error:
+            if not error.retriable:
+                raise
+            return []
 
     def _on_metadata(self, cluster: Any) -> None:
         listed = cluster.topics()
         self._seen |= listed
-        asked = self._producer.client._topics or self._seen  # none means all
+        asked = self.client._topics or self._seen  # none means all
         self._missing = asked - listed - cluster.unauthorized_topics
 
     def _raise_if_deleted(self, topics: set[str]) -> None:
@@ -119,19 +136,14 @@ class Sender:
 
     async def aclose(self) -> None:
         """Returns quickly, broker or not. What was never confirmed is dropped."""
-        # `stop` would wait for unconfirmed batches, and with its wait cut short it leaves the sockets open.
-        self._producer._message_accumulator.fail_all(TimeoutError())
-        await self._producer.client.close()
-        with suppress(Exception):
-            async with asyncio.timeout(1):
-                await self._producer.stop()
+        await self.client.close()
 
 
-def _first_offset(confirmation: asyncio.Future[Any], topic: str) -> int:
-    try:
-        return int(confirmation.result().offset)
-    except errors.InvalidTimestampError:
+def _raise_unless_retriable(error: Any, topic: str) -> None:
+    if error is errors.InvalidTimestampError:
         raise NeedsOperatorError(
             f"Kafka refuses our timestamps on {topic}, since this machine's clock and the broker's differ by more "
             "than the topic's message.timestamp limits allow: set the clock that is wrong"
-        ) from None
+        )
+    if not error.retriable:
+        raise error(topic)

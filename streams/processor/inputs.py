@@ -21,6 +21,7 @@ class InputRecord:
     key: str
     delivery: Delivery
     hop: Hop | None
+    input: "Input | None" = None  # once it has been read
 
     def row(self, row_type: RowType, name: str, event_id: str, event_type: str, reason: str = "") -> Row:
         return Row(
@@ -141,6 +142,13 @@ class Act:
     action: actions.Action | actions.ActionUndone
 
 
+@dataclass(slots=True)
+class Unreadable:
+    """It must become a dead letter."""
+
+    error: Exception
+
+
 Input = (
     Event
     | Notice
@@ -158,11 +166,20 @@ Input = (
     | Mark
     | Undo
     | Act
+    | Unreadable
 )
 
 
 def read_input(record: InputRecord) -> Input:
-    """Raises UnreadableError for a delivery that must become a dead letter."""
+    try:
+        return _read(record)
+    except MemoryError:
+        raise
+    except Exception as error:
+        return Unreadable(error)
+
+
+def _read(record: InputRecord) -> Input:
     hop = record.hop
     if hop is None:
         return _delivered(record)

@@ -53,6 +53,7 @@ class Pipeline:
         self.installation, self.store = installation, store
         self.checkpoints: dict[int, Checkpoint] = {}
         self.pages_resent = 0
+        self.has_unread_hops = False  # whether the last batch sent any to these partitions
         self._expired: dict[int, Iterator[list[InputRecord]]] = {}
         self._sender, self._membership, self._on_batch = sender, membership, on_batch
         self._cache = StateCache()
@@ -112,6 +113,7 @@ class Pipeline:
 
     async def handle(self, fetched: Mapping[int, Sequence[Any]]) -> None:
         """Takes aiokafka's records by partition. If it raises, the process must end without a commit."""
+        self.has_unread_hops = False
         if await self._settle(self._inputs(fetched)):
             for partition in fetched:
                 self._confirm(partition, self.checkpoints[partition].expected)
@@ -119,7 +121,9 @@ class Pipeline:
     async def _settle(self, inputs: list[InputRecord]) -> bool:
         while inputs:
             processor = Processor(self.installation, WriteBatch(self.store, self._cache, inputs))
-            taken = self._fill(processor, inputs)
+            inputs = self._unconfirmed(processor, inputs)
+            if not (taken := processor.process(inputs)):
+                continue
             try:
                 is_settled = await self._write_rows(processor) and await self._send_outputs(processor)
             except KAFKA_TROUBLE as error:
@@ -161,35 +165,32 @@ class Pipeline:
                 Loss(topic, partition, first, offset - 1), f" --offsets {partition}:{first}-{offset - 1}"
             )
 
-    def _fill(self, processor: Processor, inputs: list[InputRecord]) -> int:
-        for taken, record in enumerate(inputs):
-            if processor.batch.is_full:
-                return taken
-            point = self.checkpoints[record.partition]
-            if record.offset < point.losses.offset_base + point.confirmed and not point.unsent:
-                processor.stored_row(record)  # read only to be compared
-            else:
-                processor.process(record)
-        return len(inputs)
+    def _unconfirmed(self, processor: Processor, inputs: list[InputRecord]) -> list[InputRecord]:
+        """The others are read only to be compared with their rows."""
+        confirmed = {n: 0 if at.unsent else at.losses.offset_base + at.confirmed for n, at in self.checkpoints.items()}
+        for record in inputs:
+            if record.offset < confirmed[record.partition]:
+                processor.stored_row(record)
+        return [record for record in inputs if record.offset >= confirmed[record.partition]]
 
     async def _write_rows(self, processor: Processor) -> bool:
         if not self._membership.has_lease:
             return False
         topic, store, written = self.installation.topics.rows, self.store, processor.batch.rows
         values = {
-            n: [row.encode(position) for position, (row, _) in enumerate(rows, store[n].progress.end)]
+            n: [row.encode(position) for position, row in enumerate(rows, store[n].progress.end)]
             for n, rows in written.items()
         }
         ends = await self._sender.send(
             (topic, n, row.key(), value, NO_HEADERS)
             for n, rows in written.items()
-            for (row, _), value in zip(rows, values[n], strict=True)
+            for row, value in zip(rows, values[n], strict=True)
         )
         if any(ends[topic, n] != store[n].progress.end + len(rows) for n, rows in written.items()):
             log.info("Another write reached the changelog first, so this worker restores and replays")
             return False
         for n, rows in written.items():
-            store[n].append(zip(values[n], rows, strict=True))
+            store[n].append(zip(values[n], rows, processor.entries[n], strict=True))
             self.checkpoints[n].ends["last_row"] = store[n].progress.last_offset
         store.commit_if_large()
         self._note(ends)
@@ -206,6 +207,8 @@ class Pipeline:
         for (topic, partition), end in ends.items():
             if topic != self.installation.topics.deliveries:
                 self.checkpoints[partition].ends[self._names[topic]] = end
+            elif partition in self.checkpoints:
+                self.has_unread_hops = True
 
     def _confirm(self, partition: int, offset: int) -> None:
         point = self.checkpoints[partition]

@@ -1,9 +1,13 @@
-"""One batch of input records, turned into rows and outputs. It reads the store, and neither writes nor waits."""
+"""One batch of input records, turned into rows and outputs. It reads the store, and neither writes nor waits.
+
+Each step runs over the whole batch before the next: read, load, decide, index. One step's code fits in the CPU's caches
+and all four do not, so this takes about a third less time than taking each record through them all.
+"""
 
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, compress
 
 import zstandard
 
@@ -75,36 +79,73 @@ def decide(record: InputRecord, state: KeyState, given: Input, batch: WriteBatch
             return imports.undo(record, state, given.batch)
         case inputs.Act():
             return actions.keep(record, state, given.action)
+        case inputs.Unreadable():
+            raise given.error
 
 
 class Processor:
     def __init__(self, installation: Installation, batch: WriteBatch) -> None:
         self.batch = batch
+        self.entries: dict[int, list[RowEntries]] = {}  # of the batch's rows
         self.counts: Counter[str] = Counter()
         self._installation, self._store = installation, batch.store
         self._outputs: list[Iterable[Outgoing]] = []
         self._announced: set[str] = set()  # blocks. Once in a batch is enough.
 
-    def process(self, record: InputRecord) -> None:
-        """Bad input costs one dead letter. What this raises is bad I/O, and must end the process."""
-        if partition_for(record.key.encode(), self._installation.partitions) != record.partition:
-            self._hop(record, record.key if record.hop else key_for(record.delivery), record.hop or _FORWARD)
-            return
+    def process(self, records: list[InputRecord]) -> int:
+        """Returns how many it took before the batch was full, or 0 if a new processor must begin again.
+
+        Bad input costs one dead letter. What this raises is bad I/O, and must end the process.
+        """
+        partitions, taken = self._installation.partitions, 0
+        is_placed = [partition_for(record.key.encode(), partitions) == record.partition for record in records]
+        for record in records:
+            record.input = record.input or read_input(record)
+        self.batch.load(compress(records, is_placed))
+        while taken < len(records) and not (taken and self.batch.is_full):
+            record = records[taken]
+            if is_placed[taken]:
+                self._apply(record)
+            else:
+                self._hop(record, record.key if record.hop else key_for(record.delivery), record.hop or _FORWARD)
+            taken += 1
+        return taken if self._index(records) else 0
+
+    def _index(self, records: list[InputRecord]) -> bool:
+        """Works out the rows' index entries: once a row is in the changelog, every restore would meet a fault in them.
+
+        False if there was one. The first such record of each key is then marked unreadable.
+        """
+        faulty: set[str] = set()
+        for partition, rows in self.batch.rows.items():
+            found = self.entries[partition] = []
+            for row in rows:
+                try:
+                    found.append(entries_of(row))
+                except Exception as error:
+                    if row.subject in faulty:
+                        continue
+                    if row.type == "dead" or isinstance(error, MemoryError):
+                        raise
+                    faulty.add(row.subject)
+                    cause = next(one for one in records if (one.partition, one.offset) == (partition, row.offset))
+                    cause.input = inputs.Unreadable(error)
+        return not faulty
+
+    def _apply(self, record: InputRecord) -> None:
         is_replay = record.offset <= self._store[record.partition].progress.last_offset
         if is_replay and (row := self.stored_row(record)):
             self.counts["replayed"] += 1
             self._send(record, row)
             return
 
-        outcome, entries = self._outcome(record)
-        match outcome:
+        match outcome := self._outcome(record):
             case Write() if is_replay:
                 # An earlier release wrote no row here, and later offsets have theirs, so it goes to the log's end.
                 self.batch.discard_state(record)
                 self._hop(record, record.key, record.hop or _FORWARD)
             case Write():
-                assert entries
-                self.batch.rows[record.partition].append((outcome.row, entries))
+                self.batch.rows[record.partition].append(outcome.row)
                 self._send(record, outcome.row)
             case Forward():
                 self._hop(record, outcome.key, outcome.hop)
@@ -129,13 +170,12 @@ class Processor:
             raise recreated(f"partition {partition} of {topic} now names another event at offset {record.offset}")
         return row
 
-    def _outcome(self, record: InputRecord) -> tuple[Outcome, RowEntries | None]:
-        """A row's index entries are worked out here: once it is in the changelog, every restore would meet a fault."""
+    def _outcome(self, record: InputRecord) -> Outcome:
+        assert record.input
         state = self._state_to_change(record)
         size = state.size
         try:
-            outcome = decide(record, state, read_input(record), self.batch)
-            return outcome, entries_of(outcome.row) if isinstance(outcome, Write) else None
+            return decide(record, state, record.input, self.batch)
         except (sqlite3.Error, zstandard.ZstdError, MemoryError):
             raise
         except UnreadableError as error:
@@ -145,12 +185,12 @@ class Processor:
             _log.warn("A fault in the rules made a dead letter: please report it", error=error)
         if state.size != size:  # it took the row in before that went wrong
             self.batch.discard_state(record)
-        dead = dead_letters.dead_letter(record, self._state_to_change(record), why)
-        return dead, entries_of(dead.row) if isinstance(dead, Write) else None
+        return dead_letters.dead_letter(record, self._state_to_change(record), why)
 
     def _state_to_change(self, record: InputRecord) -> KeyState:
         state = self.batch.state(record)
-        state.version_floor = floor_at(self._installation.steps, record.partition, record.offset)
+        if steps := self._installation.steps:
+            state.version_floor = floor_at(steps, record.partition, record.offset)
         return state
 
     def _send(self, record: InputRecord, row: Row) -> None:

@@ -7,7 +7,6 @@ from itertools import chain
 from fiscalstream.settings import MIB
 from streams.processor.inputs import InputRecord
 from streams.processor.key_state import KeyState, StateCache
-from streams.store.entries import RowEntries
 from streams.store.row import Row
 from streams.store.store import Store
 
@@ -19,7 +18,7 @@ class WriteBatch:
     def __init__(self, store: Store, cache: StateCache, records: Iterable[InputRecord]) -> None:
         """`records` are all that it may be asked about."""
         self.store = store
-        self.rows: defaultdict[int, list[tuple[Row, RowEntries]]] = defaultdict(list)  # by partition
+        self.rows: defaultdict[int, list[Row]] = defaultdict(list)  # by partition
         self.states: dict[str, KeyState] = {}
         self.size = 0  # roughly, in bytes
         self._cache = cache
@@ -34,6 +33,13 @@ class WriteBatch:
     @property
     def is_full(self) -> bool:
         return self.size > _FULL
+
+    def load(self, records: Iterable[InputRecord]) -> None:
+        """Loads their states ahead of need, but leaves room for rows."""
+        for record in records:
+            if self.size > _FULL // 2:
+                return
+            self.state(record)
 
     def state(self, record: InputRecord) -> KeyState:
         state = self.states.get(record.key)
@@ -59,5 +65,5 @@ class WriteBatch:
         stored = self.store[record.partition].rows(key) if key in self._stored else ()
         if key not in self._discarded:
             return KeyState(key, stored)
-        unconfirmed = (row for row, _ in self.rows.get(record.partition, ()) if row.subject == key)
+        unconfirmed = (row for row in self.rows.get(record.partition, ()) if row.subject == key)
         return KeyState(key, chain(stored, unconfirmed))

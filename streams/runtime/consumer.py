@@ -6,6 +6,7 @@ has settled it. So no queue holds anything when a rebalance comes.
 """
 
 import asyncio
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,9 +21,11 @@ from streams.runtime.assignment import Assignment
 from streams.runtime.fatal import exit_on_error, refusing_if_forbidden
 from streams.runtime.membership import Membership
 from streams.runtime.workarounds import consumer
-from streams.runtime.workarounds.fetch import fetch
+from streams.runtime.workarounds.fetch import SMALL_FETCH, fetch
 
 _BATCH_RECORDS = 1000
+# A batch costs as much as ten deliveries, whatever its size. So under light traffic one starts at most this often.
+_BATCH_GAP_SECONDS = 0.04
 _COMMIT_SECONDS = 5
 _IDLE_SECONDS = 0.1
 
@@ -44,6 +47,7 @@ class Consumer(consumer.Consumer):
         self._turn = asyncio.Lock()
         self._opened = asyncio.Event()
         self._committed: dict[int, int] = {}
+        self._next_fetch_at = 0.0
 
     # Fetching
 
@@ -51,6 +55,8 @@ class Consumer(consumer.Consumer):
         with exit_on_error(self._pipeline.store.directory), refusing_if_forbidden():
             while not fetcher.should_stop:
                 self._opened.clear()
+                if (pause := self._next_fetch_at - time.monotonic()) > 0:
+                    await asyncio.sleep(pause)
                 async with self._turn:
                     has_work = await self._take_turn()
                 if not has_work:
@@ -68,8 +74,11 @@ class Consumer(consumer.Consumer):
         fetched = await self._thread.with_client(lambda client: fetch(client, self._sources(running), _BATCH_RECORDS))
         if fetched and not membership.is_rebalancing:
             batch = Batch({place.partition: records for place, records in fetched.items()})
+            fetched_at = time.monotonic()
             if await self.app.topic_monitor.follows_on(batch.records):
                 await self._hand_over(batch)
+                if sum(map(len, fetched.values())) < SMALL_FETCH and not self._pipeline.has_unread_hops:
+                    self._next_fetch_at = fetched_at + _BATCH_GAP_SECONDS
             else:
                 membership.suspend()
         return True

@@ -60,7 +60,7 @@ class Metrics:
         now = time.time()
         self._duplicates.inc(processor.counts["duplicate"])
         self._replayed.inc(processor.counts["replayed"])
-        rows = [row for written in processor.batch.rows.values() for row, _ in written]
+        rows = [row for written in processor.batch.rows.values() for row in written]
         self._issuers.count(rows)
         published = [row for row in rows if row.record]
         for row in published:  # another machine's clock may be ahead

@@ -153,8 +153,8 @@ class Recovery(recovery.Recovery):
                 consumer.seek(self._changelog[n], max(0, end - 1))  # the store compares that record with its last
                 self._positions[n] = end
         fetched = await fetch(consumer, frozenset(self._changelog[n] for n in partitions), _SLICE_ROWS)
-        for place, records in fetched.items():
-            self.app.tables["rows"].apply_changelog_batch(records)
+        self.app.tables["rows"].apply_changelog_batch(fetched.items())
+        for place in fetched:
             self._unverified.discard(place.partition)
             self._positions[place.partition] = self._store[place.partition].progress.end
             self._ends[place.partition] = consumer.highwater(place)

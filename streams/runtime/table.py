@@ -23,9 +23,9 @@ class RowStore(FaustStore):
         return self.store[tp.partition].progress.end - 1
 
     def apply_changelog_batch(self, batch: Iterable[Any], to_key: object, to_value: object) -> None:
-        """Takes aiokafka's records of one partition."""
-        records = list(batch)
-        self.store[records[0].partition].restore([(record.offset, record.value) for record in records])
+        """Takes partitions, each with aiokafka's records of it."""
+        for place, records in batch:
+            self.store[place.partition].restore([(record.offset, record.value) for record in records])
         self.store.commit_if_large()
 
     def _shut(self, *_: object) -> NoReturn:

@@ -50,35 +50,50 @@ class PartitionStore:
         self.has_marks = db.execute("SELECT 1 FROM marks LIMIT 1").fetchone() is not None
         self._index = Index(db)
         self._last_id: int = db.execute("SELECT coalesce(max(id), 0) FROM rows").fetchone()[0]
-        self._new_rows: list[tuple[int, str, int, str, int, bytes]] = []
         self._readers: SimpleQueue[sqlite3.Connection] = SimpleQueue()
         self._is_closed = False
         self._index.attention.catch_up()
 
     def restore(self, records: Iterable[tuple[int, bytes]]) -> None:
         """Takes in changelog records by offset, in order. Those that it has seen may come again."""
-        progress = self.progress
+        end, checksum, last = self.progress.end, self.progress.checksum, None
+        values = []
         for offset, value in records:
-            if offset > progress.end:
+            if offset > end:
                 raise NeedsOperatorError(
-                    f"partition {self.partition} of the changelog lacks offsets {progress.end} to {offset - 1}: "
+                    f"partition {self.partition} of the changelog lacks offsets {end} to {offset - 1}: "
                     "restore that topic, or rebuild it as docs/going-live.md describes"
                 )
-            if offset == progress.end:
-                row = decode(value) if expected_position(value) == offset else None
-                self._take(value, (row, entries_of(row)) if row else None)
-            elif offset == progress.end - 1 and crc32(value) != progress.checksum:
+            if offset == end:
+                end, last = end + 1, value
+                if expected_position(value) == offset:  # otherwise it is fenced
+                    values.append(value)
+            elif offset == end - 1 and last is None and crc32(value) != checksum:
                 raise database.ForeignStoreError
-        self._insert()
+        if last is not None:
+            rows = [decode(value) for value in values]  # step by step, as in the processor and for its reason
+            for row in rows:
+                row.document()
+            self.append(zip(values, rows, [entries_of(row) for row in rows], strict=True))
+            self.continue_from(end, crc32(last))
 
-    def append(self, rows: Iterable[tuple[bytes, tuple[Row, RowEntries]]]) -> None:
+    def append(self, rows: Iterable[tuple[bytes, Row, RowEntries]]) -> None:
         """Takes in rows, after their bytes, that the broker has confirmed at the store's end."""
-        for value, indexed in rows:
-            self._take(value, indexed)
-        self._insert()
+        self._begin()
+        progress, new = self.progress, []
+        for value, row, entries in rows:
+            self._last_id += 1
+            new.append((self._last_id, row.subject, row.offset, row.type, self._add_to_index(row, entries), value))
+            self.uncommitted += len(row.record) + len(value)
+            progress.last_offset = row.offset
+            if progress.oldest_rules is None or row.rules <= progress.oldest_rules:
+                progress.oldest_rules, progress.rederived_to = row.rules, ""
+        if new:
+            self._db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?)", new)
+            progress.end, progress.checksum = progress.end + len(new), crc32(new[-1][-1])
 
     def continue_from(self, end: int, checksum: int) -> None:
-        """For rows that came from another file, and so without the fenced records between them."""
+        """For rows that came without the fenced records between them."""
         self._begin()
         self.progress.end, self.progress.checksum = end, checksum
 
@@ -171,22 +186,6 @@ class PartitionStore:
         found = self._db.execute(query, (subject,)).fetchone()
         return document_in(found[0]) if found else None
 
-    def _take(self, value: bytes, indexed: tuple[Row, RowEntries] | None) -> None:
-        """Moves past one changelog record. `indexed` is None for a fenced one."""
-        self._begin()
-        progress = self.progress
-        progress.end += 1
-        progress.checksum = crc32(value)
-        if indexed is None:
-            return
-        row = indexed[0]
-        self._last_id += 1
-        self._new_rows.append((self._last_id, row.subject, row.offset, row.type, self._add_to_index(*indexed), value))
-        self.uncommitted += len(row.record) + len(value)
-        progress.last_offset = row.offset
-        if progress.oldest_rules is None or row.rules <= progress.oldest_rules:
-            progress.oldest_rules, progress.rederived_to = row.rules, ""
-
     def _add_to_index(self, row: Row, entries: RowEntries) -> int:
         """For the row that has just been given the last id. Returns its document's seq, or 0."""
         index, seq = self._index, 0
@@ -228,10 +227,6 @@ class PartitionStore:
     def _begin(self) -> None:
         if not self._db.in_transaction:
             self._db.execute("BEGIN")
-
-    def _insert(self) -> None:
-        self._db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?)", self._new_rows)
-        self._new_rows = []
 
     def _new_seq(self, row: Row) -> int:
         progress = self.progress

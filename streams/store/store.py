@@ -87,7 +87,7 @@ class Store(dict[int, PartitionStore]):
             with closing(sqlite3.connect(self._home / _SINGLE_FILE)) as old:
                 for subject, value in old.execute("SELECT subject, value FROM rows ORDER BY id"):
                     row, partition = decode(value), partition_for(subject.encode(), self._installation.partitions)
-                    self[partition].append([(value, (row, entries_of(row)))])
+                    self[partition].append([(value, row, entries_of(row))])
                     self.commit_if_large()
                 for partition, end, checksum in old.execute("SELECT part, end, checksum FROM progress"):
                     self[partition].continue_from(end, checksum)

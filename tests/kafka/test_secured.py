@@ -8,7 +8,7 @@ import orjson
 import pytest
 import trustme
 import uvloop
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer
 from aiokafka.protocol.metadata import MetadataRequest
 
 import fiscalstream
@@ -16,7 +16,7 @@ from fiscalstream import simulator
 from fiscalstream.backup import groups
 from fiscalstream.backup.manifest import Commit
 from fiscalstream.errors import FiscalstreamError, NeedsOperatorError, TryAgainError
-from fiscalstream.kafka.connection import Consumer, Producer, client_options, probe
+from fiscalstream.kafka.connection import Connections, Consumer, client_options, probe
 from fiscalstream.kafka.installation import administering, prepare
 from fiscalstream.kafka.publisher import Publisher
 from ingress.service import open_spool
@@ -295,22 +295,36 @@ async def test_with_oauth_every_client_outlasts_its_sessions_and_tokens(broker, 
     assert not any(secret in logs for secret in (CLIENT_SECRET, *broker.identity.tokens))
 
 
+@asynccontextmanager
+async def connected(kind, settings):
+    one = kind(**client_options(settings))
+    if isinstance(one, AIOKafkaConsumer):
+        async with one:
+            yield one._client
+    else:
+        try:
+            await one.bootstrap()
+            yield one
+        finally:
+            await one.close()
+
+
 async def test_our_connection_logs_in_again_where_aiokafkas_own_is_closed(broker):
     async def survives(kind):
-        async with kind(**client_options(settings_of(broker.oauth("renewing")))) as producer:
-            first = await producer.client._get_conn(1)
+        async with connected(kind, settings_of(broker.oauth("renewing"))) as client:
+            first = await client._get_conn(1)
             await asyncio.sleep(SESSION_SECONDS + 0.5)
-            asked = [producer.client.send(1, MetadataRequest([])) for _ in range(3)]
+            asked = [client.send(1, MetadataRequest([])) for _ in range(3)]
             await asyncio.gather(*asked, return_exceptions=True)
             return first.connected()
 
-    assert await asyncio.gather(survives(Producer), survives(AIOKafkaProducer)) == [True, False]
+    assert await asyncio.gather(survives(Connections), survives(AIOKafkaClient)) == [True, False]
 
 
 def test_a_tls_connection_with_requests_in_flight_closes_without_waiting_for_the_broker(broker):
     async def is_closed_with_no_answer():
-        async with Producer(**client_options(settings_of(broker.mutual("worker")))) as producer:
-            connection = await producer.client._get_conn(1)
+        async with connected(Connections, settings_of(broker.mutual("worker"))) as client:
+            connection = await client._get_conn(1)
             asked = [asyncio.ensure_future(connection.send(MetadataRequest([]))) for _ in range(2)]
             closed = connection.close()
             await asyncio.gather(*asked, return_exceptions=True)
@@ -443,14 +457,12 @@ async def test_a_user_that_may_not_create_topics_is_sent_to_the_administrator_an
 
 
 @pytest.mark.parametrize(
-    ("kind", "comes_back"), [(Producer, False), (Consumer, False), (AIOKafkaProducer, True), (AIOKafkaConsumer, True)]
+    ("kind", "comes_back"), [(Connections, False), (Consumer, False), (AIOKafkaClient, True), (AIOKafkaConsumer, True)]
 )
 async def test_no_client_of_ours_brings_a_deleted_topic_back(stack, kind, comes_back):
     administrator, topic = Administrator(stack), stack.topics.deliveries
-    options = client_options(stack.settings)
     await administrator.create((topic, 2, 1, {}))
-    async with kind(**options) as one:
-        client = one.client if isinstance(one, AIOKafkaProducer) else one._client
+    async with connected(kind, stack.settings) as client:
         assert await client._wait_on_metadata(topic) == {0, 1}
         await administrator.delete(topic)
         await client.force_metadata_update()

@@ -3,16 +3,17 @@
 import asyncio
 import os
 from contextlib import aclosing
+from types import SimpleNamespace
 
 import pytest
-from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka import errors
 from aiokafka.protocol.fetch import FetchRequest
 from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import UnsupportedCodecError
 from kafka.record import default_records
 
 from fiscalstream.errors import NeedsOperatorError
-from fiscalstream.kafka.batches import new_batch
+from fiscalstream.kafka.batches import Builder
 from fiscalstream.kafka.connection import reading
 from fiscalstream.kafka.sender import Sender
 from tests.kafka.tools import Administrator, installed
@@ -77,12 +78,23 @@ async def test_that_client_does_fail_on_zstd(stack):
         await asyncio.to_thread(read_with_kafka_python, stack, [stack.topics.status], 1)
 
 
-def test_a_retry_sends_the_same_gzip_batch():
-    batch = new_batch("gzip")
-    batch.append(timestamp=None, key=b"key", value=VALUES[0])
-    first = bytes(batch._build())
-    assert first[22] & 7 == 1
-    assert bytes(batch._build()) == first
+async def test_a_batch_is_sent_again_after_a_lost_connection_and_a_refusal_that_passes(stack, monkeypatch):
+    await installed(stack.settings)
+    async with aclosing(await Sender.connect(stack.settings, 60)) as sender:
+        ask, sent = sender.client.send, []
+
+        async def failing_twice(leader, request):
+            sent.append(request._topics)
+            if len(sent) == 1:
+                raise errors.KafkaConnectionError
+            refusal = [(stack.topics.status, [(0, errors.NotLeaderForPartitionError.errno, -1)])]
+            return SimpleNamespace(topics=refusal) if len(sent) == 2 else await ask(leader, request)
+
+        monkeypatch.setattr(sender.client, "send", failing_twice)
+        ends = await sender.send((stack.topics.status, 0, b"key", value, HEADERS) for value in VALUES)
+    assert ends == {(stack.topics.status, 0): len(VALUES)}
+    assert sent[0] == sent[1] == sent[2]
+    assert [record.value for record in await stack.read(stack.topics.status)] == VALUES
 
 
 async def test_a_write_to_a_deleted_topic_names_it_without_waiting_for_the_deadline(stack):
@@ -106,7 +118,7 @@ async def test_a_topic_deleted_before_the_first_write_is_named_too(stack):
 
 async def test_a_clock_that_kafka_refuses_is_named(stack, monkeypatch):
     await installed(stack.settings)
-    append, in_2100 = BatchBuilder.append, 4_102_444_800_000
-    monkeypatch.setattr(BatchBuilder, "append", lambda batch, **one: append(batch, **one | {"timestamp": in_2100}))
+    append, in_2100 = Builder.append, 4_102_444_800_000
+    monkeypatch.setattr(Builder, "append", lambda batch, *record: append(batch, *record, timestamp=in_2100))
     with pytest.raises(NeedsOperatorError, match=f"timestamps on {stack.topics.status}.*clock"):
         await send(stack, [stack.topics.deliveries, stack.topics.status])

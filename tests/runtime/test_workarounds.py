@@ -143,7 +143,7 @@ async def a_fetch_brings_only_the_partitions_that_are_wanted(trial):
 
 
 @without(
-    "from streams.runtime.workarounds import thread; thread.show_hidden_offsets = lambda: None",
+    "from streams.runtime.workarounds import unpacking; unpacking.install = lambda: None",
     "a transaction looked like lost records",
 )
 async def transactions_leave_no_gap_and_no_lag_and_an_aborted_one_has_no_effect(trial):
@@ -164,7 +164,8 @@ async def transactions_leave_no_gap_and_no_lag_and_an_aborted_one_has_no_effect(
 async def _(original, self, processor):
     if not await original(self, processor):
         for n, rows in processor.batch.rows.items():
-            self.store[n].append([(one[0].encode(self.store[n].progress.end), one) for one in rows])
+            values = [row.encode(self.store[n].progress.end) for row in rows]
+            self.store[n].append(zip(values, rows, processor.entries[n]))
     return True
 """,
     "the changelog lacks rows whose records were published",

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import uvloop
 from aiokafka import TopicPartition, errors
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
@@ -18,7 +19,7 @@ class Consumer(driver.Consumer):
     _thread: ConsumerThread
 
     def _new_consumer_thread(self) -> ConsumerThread:
-        return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+        return ConsumerThread(self, loop=self.loop, thread_loop=uvloop.new_event_loop(), beacon=self.beacon)
 
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
         """Fault: Faust's pausing never reaches aiokafka, which would prefetch from the wrong offsets."""

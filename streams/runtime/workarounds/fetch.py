@@ -10,6 +10,7 @@ from fiscalstream.settings import MIB
 
 FETCH_WAIT_SECONDS = 0.25  # also how long a rebalance may wait for a fetch to end
 FETCH_OPTIONS = {"fetch_max_wait_ms": int(FETCH_WAIT_SECONDS * 1000), "fetch_max_bytes": 8 * MIB}
+SMALL_FETCH = 100  # records
 _MOST_BYTES, _SLICE = 4 * MIB, 50
 
 
@@ -37,7 +38,9 @@ async def fetch(client: Any, wanted: frozenset[TopicPartition], most: int) -> di
         for place, records in more.items():
             fetched.setdefault(place, []).extend(records)
             count += len(records)
-            size += sum([record.serialized_value_size for record in records])
+            size += sum([len(record.value or b"") for record in records])
+    if 0 < count < SMALL_FETCH:  # a prefetch would return with the very next record, and so keep each fetch small
+        client.pause(*assigned & client.assignment())
     return fetched
 
 

@@ -9,8 +9,8 @@ from typing import Any
 from faust.transport.drivers.aiokafka import AIOKafkaConsumerThread
 
 from fiscalstream.kafka.connection import Consumer, client_options
+from streams.runtime.workarounds import unpacking
 from streams.runtime.workarounds.fetch import FETCH_OPTIONS
-from streams.runtime.workarounds.transactions import show_hidden_offsets
 
 
 class ConsumerThread(AIOKafkaConsumerThread):
@@ -19,7 +19,7 @@ class ConsumerThread(AIOKafkaConsumerThread):
     def _create_worker_consumer(self, transport: Any) -> Any:
         """Faust's own takes no limit on a fetch's total size, and knows nothing of our security settings."""
         settings = self.app.settings
-        show_hidden_offsets()
+        unpacking.install()
         return Consumer(
             group_id=settings.topic_prefix,
             partition_assignment_strategy=[self.app.assignor],
