@@ -31,12 +31,10 @@ Subject = DocumentSubject | KeySubject
 
 def parse(name: str) -> Subject | None:
     """None for a Kafka key that names no document: a notice's, or an unreadable body's."""
-    match split(name):
-        case [app, kind, company_id, document_id]:
-            return DocumentSubject(app, kind, company_id, document_id)
-        case [app, kind, access_key] if kind in KINDS:
-            return KeySubject(app, kind, access_key)
-    return None
+    segments = split(name)
+    if len(segments) == 4:
+        return DocumentSubject(*segments)
+    return KeySubject(*segments) if len(segments) == 3 and segments[1] in KINDS else None
 
 
 def join(*segments: str) -> str:

@@ -1,13 +1,13 @@
 """Record batches, and how each topic's are compressed."""
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import zstandard
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
-from isal import igzip, isal_zlib
+from isal import isal_zlib
 
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka.topics import Topics
@@ -15,7 +15,7 @@ from fiscalstream.settings import Compression, Settings
 
 _BATCH_BYTES = 256 * 1024
 _GZIP_BITS = 16 + isal_zlib.MAX_WBITS
-_CODECS = {
+_CODECS: dict[str, tuple[int, Callable[[memoryview], bytes]]] = {
     "gzip": (DefaultRecordBatch.CODEC_GZIP, lambda plain: isal_zlib.compress(plain, 1, _GZIP_BITS)),
     "zstd": (DefaultRecordBatch.CODEC_ZSTD, lambda plain: zstandard.compress(plain, 1)),
 }
@@ -59,7 +59,7 @@ class Batch(NamedTuple):
         """Only for the event loop's thread. On small batches aiokafka's own decompressing takes three times as long."""
         content, codec = self.content, self.attributes & _CODEC
         if codec == DefaultRecordBatch.CODEC_GZIP:
-            content = self._with_plain(igzip.decompress(content[_RECORDS:]))
+            content = self._with_plain(isal_zlib.decompress(content[_RECORDS:], _GZIP_BITS))
         elif codec == DefaultRecordBatch.CODEC_ZSTD:
             content = self._with_plain(_ZSTD.decompressobj(read_across_frames=True).decompress(content[_RECORDS:]))
         records: Iterable[Any] = DefaultRecordBatch(content)

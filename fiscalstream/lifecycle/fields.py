@@ -44,9 +44,9 @@ def is_denied(document: State) -> bool:
     return any(file["proves"] == "denied" for file in document["files"])
 
 
-def describe(blank: State, status: str, key: str | None, aggregate: Aggregate, flags: list[str]) -> State:
-    """`blank` holds the document's names, `key` is well-formed, and `flags` are those of all its keys."""
-    state = blank | aggregate.fields()
+def describe(names: State, status: str, key: str | None, aggregate: Aggregate, flags: list[str]) -> State:
+    """`key` is well-formed, and `flags` are those of all its keys."""
+    state = {**BLANK, **names, **aggregate.fields()}
     state["status"] = status
     if key:
         state["access_key"] = key
@@ -59,7 +59,8 @@ def describe(blank: State, status: str, key: str | None, aggregate: Aggregate, f
         state["cancel_refusal"] = None
     elif aggregate.refused and state["cancel_refusal"] is None:
         state["cancel_refusal"] = {"code": None, "message": None}
-    state["verification"] = aggregate.verification
+    if aggregate.verdict:
+        state["verification"] = aggregate.verification
     if files := aggregate.files:
         has_results = aggregate.best is not None
         state |= files.described(state, has_results=has_results)

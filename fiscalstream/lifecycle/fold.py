@@ -14,7 +14,7 @@ from fiscalstream.lifecycle import facts, verdicts
 from fiscalstream.lifecycle.aggregate import Aggregate
 from fiscalstream.lifecycle.codes import Meaning
 from fiscalstream.lifecycle.facts import Fact, Order, Standing
-from fiscalstream.lifecycle.fields import BLANK, BLANK_OTHER_KEY, State, describe
+from fiscalstream.lifecycle.fields import BLANK_OTHER_KEY, State, describe
 from fiscalstream.subjects import DocumentSubject, KeySubject
 from fiscalstream.tffiscal import access_key
 
@@ -47,7 +47,7 @@ class DocumentFold:
 
     def __init__(self, name: str, subject: DocumentSubject) -> None:
         app, kind, company_id, document_id = subject
-        self._blank = dict(BLANK, subject=name, app=app, kind=kind, company_id=company_id, id=document_id)
+        self._names: State = {"subject": name, "app": app, "kind": kind, "company_id": company_id, "id": document_id}
         self._aggregates: dict[str, Aggregate] = {}
         self._used: set[str] = set()  # keys that used up a number
         self._keyless: Aggregate | None = None  # facts without a key, from the authorized stage on
@@ -100,7 +100,7 @@ class DocumentFold:
     def unclaimed_keys(self) -> set[str]:
         """Those that an NF-e's results named under rules by which they made no claim."""
         return (
-            set(filter(self.names, self._aggregates.keys() - self._claimed)) if self._blank["kind"] == "nfe" else set()
+            set(filter(self.names, self._aggregates.keys() - self._claimed)) if self._names["kind"] == "nfe" else set()
         )
 
     def has_room_for(self, fact: Fact) -> bool:
@@ -113,8 +113,12 @@ class DocumentFold:
 
     def state(self) -> State | None:
         """The public document without `version` and its two times. None before the first result."""
-        used = [self._candidate(key, self._aggregates[key]) for key in self._used]
         is_plain = not (self._keyless or self._lone_offline or self._latest_rejection)
+        if is_plain and len(self._used) == 1:  # nearly always: there is nothing to choose from
+            (key,) = self._used
+            if standing := self._aggregates[key].standing():
+                return describe(self._names, standing[2].status, key, self._aggregates[key], [])
+        used = [self._candidate(key, self._aggregates[key]) for key in self._used]
         shown = max(used if is_plain else [*used, *self._unnumbered(used)], default=None)
         if shown is None:
             return None
@@ -124,7 +128,7 @@ class DocumentFold:
             flags.append("multiple_live_keys")
         if shown.step is facts.REJECTION and self._is_possibly_authorized():
             flags.append("possibly_authorized")
-        state = describe(self._blank, shown.step.status, shown.key or None, shown.aggregate, flags)
+        state = describe(self._names, shown.step.status, shown.key or None, shown.aggregate, flags)
         if others:
             state["other_keys"] = sorted(map(self._other_key, others), key=itemgetter("access_key"))
         return state
@@ -158,7 +162,7 @@ class DocumentFold:
         return self._is_number_taken
 
     def _other_key(self, other: _Candidate) -> State:
-        described = describe(self._blank, other.step.status, other.key, other.aggregate, [])
+        described = describe(self._names, other.step.status, other.key, other.aggregate, [])
         return {name: described[name] for name in BLANK_OTHER_KEY}
 
 
@@ -167,11 +171,11 @@ class KeyFold:
 
     def __init__(self, name: str, subject: KeySubject) -> None:
         app, kind, key = subject
-        self._blank = dict(BLANK, subject=name, app=app, kind=kind, access_key=key)
+        self._names: State = {"subject": name, "app": app, "kind": kind, "access_key": key}
         self._key = key if access_key.is_well_formed(kind, key) else None
         if self._key:
-            _, series, self._blank["number"] = access_key.numbering(key)
-            self._blank["series"] = series or None
+            _, series, self._names["number"] = access_key.numbering(key)
+            self._names["series"] = series or None
         self._aggregate = Aggregate()
 
     def add(self, fact: Fact, *, claims: bool = True) -> None:
@@ -182,7 +186,7 @@ class KeyFold:
         standing = self._aggregate.standing()
         if standing is None and not (self._aggregate.verdict or self._aggregate.files):
             return None
-        return describe(self._blank, standing[2].status if standing else "unknown", self._key, self._aggregate, [])
+        return describe(self._names, standing[2].status if standing else "unknown", self._key, self._aggregate, [])
 
 
 def fold_for(name: str, subject: DocumentSubject | KeySubject) -> DocumentFold | KeyFold:

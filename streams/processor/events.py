@@ -21,7 +21,8 @@ def apply_fact(record: InputRecord, state: KeyState, fact: Fact, row_type: RowTy
     row = record.row(row_type, name, fact.event_id, fact.event_type)
     if fact.batch:
         row.reason = UNDONE if state.undone.covers(fact.batch, fact.received_at) else REPEAT * state.has_imported(fact)
-    state.apply(row, fact)
+    row.parsed_fact = fact
+    state.apply(row)
     state.publish(row, state.document())
     return Write(row)
 

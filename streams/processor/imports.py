@@ -23,7 +23,6 @@ from fiscalstream.lifecycle import reports
 from fiscalstream.lifecycle.facts import Fact
 from fiscalstream.lifecycle.fold import names_key
 from fiscalstream.tffiscal import access_key
-from fiscalstream.tffiscal.reader import stored_fact
 from fiscalstream.times import to_millis
 from streams.processor.inputs import InputRecord
 from streams.processor.key_state import KeyState
@@ -109,7 +108,7 @@ def results_in_block(store: PartitionStore, marked: Row) -> Iterator[tuple[str, 
         subject, found = subjects.parse(name), set()
         if isinstance(subject, subjects.DocumentSubject) and subject[:2] == (app, kind):
             for row in store.rows_before(marked, name):
-                fact = stored_fact(row.delivery) if row.type == "event" else None
+                fact = row.fact() if row.type == "event" else None
                 if fact and fact.key and names_key(fact) and fact.key.startswith(block) and fact.key not in found:
                     found.add(fact.key)
                     yield fact.key, row

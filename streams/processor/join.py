@@ -126,7 +126,7 @@ def missing_claims(state: KeyState, rows: Iterator[Row]) -> Iterator[tuple[str, 
     """Each key that a document's stored results never claimed, with the first row that names it."""
     unclaimed = state.fold.unclaimed_keys() if isinstance(state.fold, DocumentFold) else set()
     while unclaimed and (row := next(rows, None)):
-        fact = stored_fact(row.delivery) if row.type == "event" else None
+        fact = row.fact() if row.type == "event" else None
         if fact and fact.key in unclaimed:
             unclaimed.remove(fact.key)
             yield fact.key, row

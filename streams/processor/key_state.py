@@ -9,9 +9,8 @@ from fiscalstream.kafka.records import HopKind
 from fiscalstream.lifecycle import events
 from fiscalstream.lifecycle.facts import Fact, Undone
 from fiscalstream.lifecycle.fields import State, with_unreadable_event, withdrawn
-from fiscalstream.lifecycle.fold import DocumentFold, fold_for, merged, names_key
+from fiscalstream.lifecycle.fold import DocumentFold, KeyFold, fold_for, merged, names_key
 from fiscalstream.lifecycle.reports import EventImported, NoteImported
-from fiscalstream.tffiscal.reader import stored_fact
 from fiscalstream.times import from_millis
 from streams.store.row import Row, RowType
 
@@ -41,14 +40,14 @@ class KeyState:
         published = None
         for row in rows:
             try:
-                self.apply(row, stored_fact(row.delivery) if row.type in ("event", "taken") else None)
+                self.apply(row)
             except Exception as fault:  # in the rules: it must cost this key's events, and stop nothing else
                 self._fault = fault
             published = row if row.record else published
         self.last = published.document() if published else None
 
-    def apply(self, row: Row, fact: Fact | None = None) -> None:
-        """Takes in a row. `fact` is the one in its delivery, where the row stands for an event."""
+    def apply(self, row: Row) -> None:
+        fact = row.fact()
         self.size += 1 + len(row.delivery.body) // 4096
         match row.type:
             case "event" | "taken" | "notice":
@@ -105,7 +104,7 @@ class KeyState:
     @property
     def is_held(self) -> bool:
         """Whether an open dead letter names this subject."""
-        return bool(self.unreadable) or any(self.dead_letters.values())
+        return bool(self.unreadable or (self.dead_letters and any(self.dead_letters.values())))
 
     def document(self) -> State | None:
         """By today's rules. None where there is nothing to publish."""
@@ -114,7 +113,7 @@ class KeyState:
             return merged(last, holder) if last and last["status"] != "withdrawn" else None
         if self._fault:
             raise self._fault
-        is_new_key = last is None and not self.claimants and isinstance(self.subject, subjects.KeySubject)
+        is_new_key = type(self.fold) is KeyFold and last is None and not self.claimants
         if is_new_key and all(map(_expects_a_claim, self._facts)):
             return None
         document = self.fold.state() if self.fold else None

@@ -1,6 +1,7 @@
 """What a row sends. That follows from the row and those before it, so a replay sends the same again."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from fiscalstream.kafka import records
 from fiscalstream.kafka.installation import Installation
@@ -13,22 +14,26 @@ from streams.store.partition import PartitionStore
 from streams.store.row import Row
 
 
-def of_row(installation: Installation, store: PartitionStore, row: Row, state: KeyState) -> Iterator[Outgoing]:
+def of_row(installation: Installation, store: PartitionStore, row: Row, state: KeyState) -> Iterable[Outgoing]:
     """Lazy, since a key may hold more than fits in memory. Run it once the store has the batch's rows.
 
     Every topic has the same keys and partition count, so a public record keeps its delivery's partition.
     """
-    topics, key = installation.topics, row.subject.encode()
-    if row.record:
-        yield topics.notices if row.type == "notice" else topics.status, store.partition, key, row.record, CLOUD_EVENT
+    topic = installation.topics.notices if row.type == "notice" else installation.topics.status
+    published = [(topic, store.partition, row.subject.encode(), row.record, CLOUD_EVENT)] if row.record else []
+    if row.type == "event" and not (state.claimants or state.undone):
+        return published
+    return chain(published, _others(installation, store, row, state))
+
+
+def _others(installation: Installation, store: PartitionStore, row: Row, state: KeyState) -> Iterator[Outgoing]:
     if row.type == "dead":
         about = {"reason": row.reason, "partition": store.partition, "offset": row.offset}
         headers = records.headers_of(row.delivery) + ([row.hop.header()] if row.hop else [])
         headers += [(f"fiscalstream-{name}", str(value).encode()) for name, value in about.items()]
-        yield topics.dead_letters, store.partition, key, row.delivery.body, headers
-    if row.type != "event" or state.claimants or state.undone:
-        for target, carried, hop in _hops(installation, store, row, state):
-            yield records.outgoing(installation, target, carried.delivery, hop)
+        yield installation.topics.dead_letters, store.partition, row.subject.encode(), row.delivery.body, headers
+    for target, carried, hop in _hops(installation, store, row, state):
+        yield records.outgoing(installation, target, carried.delivery, hop)
 
 
 def _hops(

@@ -4,12 +4,9 @@ Each step runs over the whole batch before the next: read, load, decide, index. 
 and all four do not, so this takes about a third less time than taking each record through them all.
 """
 
-import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, compress
-
-import zstandard
 
 from fiscalstream.kafka import records
 from fiscalstream.kafka.installation import Installation
@@ -27,7 +24,7 @@ from streams.processor.key_state import KeyState
 from streams.processor.outcomes import Duplicate, Forward, Ignore, Outcome, Write
 from streams.processor.write_batch import WriteBatch
 from streams.store.entries import RowEntries, entries_of
-from streams.store.row import Row
+from streams.store.row import READ_ERRORS, Row
 
 _FORWARD = Hop(HopKind.FORWARD)
 # The types of row that resolve a dead letter with the same body.
@@ -41,7 +38,8 @@ _log = RateLimitedLog()
 def decide(record: InputRecord, state: KeyState, given: Input, batch: WriteBatch) -> Outcome:
     """Raises UnreadableError where the delivery must become a dead letter."""
     match given:
-        case inputs.Event(fact=fact):
+        case inputs.Event():
+            fact = given.fact
             if fact.batch and imports.is_undone(record, batch, fact):
                 return Ignore()
             if fact.batch and ("event", fact.event_id) in state.seen:  # it came in a way that cannot be undone
@@ -176,7 +174,7 @@ class Processor:
         size = state.size
         try:
             return decide(record, state, record.input, self.batch)
-        except (sqlite3.Error, zstandard.ZstdError, MemoryError):
+        except READ_ERRORS:
             raise
         except UnreadableError as error:
             why = error.why

@@ -21,18 +21,20 @@ class Membership:
         self.is_stopping = False
         self.has_caught_up = False  # once, since the worker started
         self.heartbeat_sent_at = float("-inf")  # of the last that the group's coordinator accepted
-        self._heartbeat_due_by = float("-inf")
+        self._assigned_at = self._heartbeat_due_by = float("-inf")
         self._session_timeout = session_timeout
 
     def revoke(self) -> None:
         self.is_rebalancing = True
         if self.owners:  # if a member has died, the rebalance waits for its session to time out
-            self._heartbeat_due_by = time.monotonic() + self._session_timeout + _SLACK_SECONDS
+            last_contact = max(self.heartbeat_sent_at, self._assigned_at)
+            self._heartbeat_due_by = last_contact + self._session_timeout + _SLACK_SECONDS
 
     def assign(self, assignment: Assignment) -> None:
         self.assignment, self.is_rebalancing = assignment, False
         self.owners = {n: url for url, partitions in assignment.owners.items() for n in partitions}
-        self._heartbeat_due_by = time.monotonic() + _SLACK_SECONDS
+        self._assigned_at = time.monotonic()
+        self._heartbeat_due_by = self._assigned_at + _SLACK_SECONDS
 
     def suspend(self) -> None:
         """Has every running partition closed, restored and opened again. The group is not involved."""

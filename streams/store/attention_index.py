@@ -1,7 +1,7 @@
 """Keeps the table `attention`. An entry follows from its subject's rows alone, and is always derived whole."""
 
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from itertools import islice
 
@@ -11,15 +11,17 @@ from fiscalstream import subjects
 from fiscalstream.lifecycle import actions, attention, books, emails, facts, reports
 from fiscalstream.lifecycle.attention import Need
 from fiscalstream.lifecycle.fields import State
+from fiscalstream.logs import RateLimitedLog
 from fiscalstream.tffiscal import access_key
-from fiscalstream.tffiscal.reader import stored_fact
 from fiscalstream.times import from_millis, month_in_sao_paulo, to_millis, write_time
-from streams.store.row import REPEAT, UNDONE, Row, decode, document_in
+from streams.store.row import READ_ERRORS, REPEAT, UNDONE, Row, decode, document_in
 
 NEWS = ("event", "taken", "dead", "unreadable")  # the types of row that can end a dismissal
 _LOOKED_AT = 50  # of a subject's latest rows, so that a long history makes no event dearer
 _STEPS = {"cancel_pending": facts.CANCEL_REQUEST, "cancel_refused": facts.CANCEL_REFUSAL}
 _STANDING = "FROM actions a JOIN rows ON rows.id = a.row WHERE a.subject = ? AND list = ? AND undone_row IS NULL"
+_LATEST = "SELECT seq, value FROM rows WHERE subject = ? AND seq ORDER BY offset DESC LIMIT 1"
+_log = RateLimitedLog()
 
 
 class AttentionIndex:
@@ -34,7 +36,7 @@ class AttentionIndex:
         if asked := self._db.execute("SELECT subject FROM attention_to_derive").fetchall():
             self._db.execute("BEGIN")
             for (subject,) in asked:
-                self._derive(subject)
+                self._guarded(subject, self._derive, subject)
             self._db.execute("DELETE FROM attention_to_derive")
             self._db.commit()
 
@@ -47,16 +49,32 @@ class AttentionIndex:
             self.stale.update(name for (name,) in self._db.execute(query, (orjson.dumps([*self.touched]).decode(),)))
         for seq, document in self.needy:
             self.stale.discard(document["subject"])
-            self._of_document(seq, document)
+            self._guarded(document["subject"], self._of_document, seq, document)
         for subject in self.stale:
-            self._derive(subject)
+            self._guarded(subject, self._derive, subject)
         for gathered in (self.needy, self.stale, self.touched):
             gathered.clear()
 
+    def _guarded(self, subject: str, derive: Callable[..., None], *arguments: object) -> None:
+        """The rows are in the changelog by now, so a fault in the rules would stop every worker that reads them.
+
+        The subject's document is listed as flagged instead, where a person will see it.
+        """
+        try:
+            derive(*arguments)
+        except READ_ERRORS:
+            raise
+        except Exception as error:
+            _log.warn("A fault in the rules left an attention entry without its reason: please report it", error=error)
+            if latest := self._db.execute(_LATEST, (subject,)).fetchone():
+                document = document_in(latest[1])
+                need, month = Need("flagged", to_millis(document["updated_at"])), document["month"]
+                issuer = document["issuer_tax_id"] or books.stand_in_for(document["app"], document["company_id"] or "")
+                self._put(subject, latest[0], need, document["app"], issuer, month or _month(need.since))
+
     def _derive(self, subject: str) -> None:
         self._db.execute("DELETE FROM attention WHERE subject = ?", (subject,))
-        query = "SELECT seq, value FROM rows WHERE subject = ? AND seq ORDER BY offset DESC LIMIT 1"
-        latest, named = self._db.execute(query, (subject,)).fetchone(), subjects.parse(subject)
+        latest, named = self._db.execute(_LATEST, (subject,)).fetchone(), subjects.parse(subject)
         if latest and (document := document_in(latest[1]))["status"] not in ("merged", "withdrawn"):
             if attention.need_of(document):
                 self._of_document(latest[0], document)
@@ -126,7 +144,7 @@ class AttentionIndex:
         return all(_is_old(row, since) for row in _news(self._db, subject))
 
     def _time_of(self, subject: str, step: facts.Step) -> int | None:
-        found = (stored_fact(row.delivery) for row in _news(self._db, subject) if row.type == "event")
+        found = (row.fact() for row in _news(self._db, subject) if row.type == "event")
         times = [fact.order[0] for fact in found if fact and fact.step is step and fact.order[0] is not facts.NO_TIME]
         return to_millis(write_time(max(times))) if times else None
 

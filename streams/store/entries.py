@@ -1,5 +1,6 @@
 """What the indexes hold of a row. A change in what this gives needs a migration that indexes the rows again."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from fiscalstream import subjects
@@ -7,7 +8,7 @@ from fiscalstream.lifecycle import actions, attention, books, facts, reports
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.lifecycle.fold import names_key
 from fiscalstream.tffiscal import access_key
-from fiscalstream.tffiscal.reader import may_be_rejection, stored_fact
+from fiscalstream.tffiscal.reader import may_be_rejection
 from fiscalstream.times import to_millis
 from streams.store import terms
 from streams.store.row import UNDONE, Row
@@ -25,7 +26,8 @@ class DocumentEntries(NamedTuple):
     with_xml: tuple[State, ...]  # those of the document and its other keys whose XML is held
 
 
-class RowEntries(NamedTuple):
+@dataclass(slots=True)
+class RowEntries:
     document: DocumentEntries | None = None  # None for a merged or withdrawn one too, which no list shows
     rejection: tuple[str, books.Entry] | None = None  # with its company
     notice_terms: str = ""
@@ -35,20 +37,33 @@ class RowEntries(NamedTuple):
 
 
 def entries_of(row: Row) -> RowEntries:
-    if row.type == "notice":
-        return RowEntries(notice_terms=terms.of_notice(row.notice_head()))
-    delivery, document = row.delivery, row.document()
-    if row.type == "voided" and isinstance(report := reports.parse(delivery.body), reports.RangeVoided):
-        return RowEntries(voided=books.entry_of_void(delivery.app, report, delivery.received_at))
-    if row.type == "action":
-        action = actions.taken_in(delivery)
-        if isinstance(action, actions.Voided):
-            return RowEntries(action=action, voided=books.entry_of_void(delivery.app, action, delivery.received_at))
-        return RowEntries(action=action)
-    is_worth_reading = row.type == "event" and may_be_rejection(delivery.body) and row.reason != UNDONE
-    found = RowEntries(of_document(document) if document else None, rejection_in(row) if is_worth_reading else None)
-    fact = stored_fact(delivery) if delivery.origin == "import" and row.type == "event" else None
-    return found._replace(imported_key=fact.key) if fact and fact.key and names_key(fact) else found
+    delivery = row.delivery
+    match row.type:
+        case "event":
+            return _of_event(row)
+        case "notice":
+            return RowEntries(notice_terms=terms.of_notice(row.notice_head()))
+        case "voided" if isinstance(report := reports.parse(delivery.body), reports.RangeVoided):
+            return RowEntries(voided=books.entry_of_void(delivery.app, report, delivery.received_at))
+        case "action":
+            action = actions.taken_in(delivery)
+            if isinstance(action, actions.Voided):
+                voided = books.entry_of_void(delivery.app, action, delivery.received_at)
+                return RowEntries(action=action, voided=voided)
+            return RowEntries(action=action)
+    document = row.document()
+    return RowEntries(of_document(document) if document else None)
+
+
+def _of_event(row: Row) -> RowEntries:
+    document, is_imported = row.document(), row.delivery.origin == "import"
+    found = RowEntries(of_document(document) if document else None)
+    if (row.parsed_fact or is_imported or may_be_rejection(row.delivery.body)) and (fact := row.fact()):
+        if fact.step is facts.REJECTION and row.reason != UNDONE:
+            found.rejection = rejection_in(row)
+        if is_imported and fact.key and names_key(fact):
+            found.imported_key = fact.key
+    return found
 
 
 def of_document(document: State) -> DocumentEntries | None:
@@ -81,7 +96,7 @@ def contents_of(key: State) -> tuple[str | None, ...]:
 
 
 def rejection_in(row: Row) -> tuple[str, books.Entry] | None:
-    fact, subject = stored_fact(row.delivery), subjects.parse(row.subject)
+    fact, subject = row.fact(), subjects.parse(row.subject)
     if not (fact and fact.step is facts.REJECTION and isinstance(subject, subjects.DocumentSubject)):
         return None
     entry = books.entry_of_rejection(subject, fact, row.delivery.received_at)

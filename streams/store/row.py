@@ -14,6 +14,7 @@ A row that landed at any other offset was computed without some row before it, b
 replaced or in a retry. It is fenced: never stored, and its record never published.
 """
 
+import sqlite3
 import struct
 import threading
 from dataclasses import dataclass
@@ -26,10 +27,14 @@ import zstandard
 from fiscalstream.delivery import Delivery
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka.records import Hop, HopKind
+from fiscalstream.lifecycle.facts import Fact
 from fiscalstream.lifecycle.fields import State, with_defaults
 from fiscalstream.lifecycle.fold import RULES_VERSION
+from fiscalstream.tffiscal.reader import stored_fact
 
 FORMAT = 4
+# What reading stored rows may raise through no fault of the rules. These end the process.
+READ_ERRORS = (sqlite3.Error, zstandard.ZstdError, MemoryError)
 _PREFIX = struct.Struct(">BQ")
 # Text that nearly every row holds. Part of the format: no byte of it may ever change.
 _DICTIONARY = zstandard.ZstdCompressionDict(
@@ -81,6 +86,13 @@ class Row:
     record: bytes = b""  # what it published
     rules: int = RULES_VERSION
     parsed: State | None = None  # the record's document, kept so that it is parsed at most once
+    parsed_fact: Fact | None = None  # likewise
+
+    def fact(self) -> Fact | None:
+        """What the row adds to its subject's fold, if anything."""
+        if self.parsed_fact is None and self.type in ("event", "taken"):
+            self.parsed_fact = stored_fact(self.delivery)
+        return self.parsed_fact
 
     def document(self) -> State | None:
         if self.parsed is None and self.record and self.type != "notice":
@@ -101,9 +113,9 @@ class Row:
 
     def encode(self, position: int) -> bytes:
         """Only for the event loop's thread, since the compressor is shared."""
-        delivery, hop = self.delivery, self.hop
-        names = [self.subject, self.type, self.name, self.offset, self.written_at, self.event_id, self.event_type]
-        head = orjson.dumps([*names, self.reason, hop and tuple(hop), delivery[1:], self.rules])
+        delivery, hop = self.delivery, self.hop and tuple(self.hop)
+        names = self.subject, self.type, self.name, self.offset, self.written_at, self.event_id, self.event_type
+        head = orjson.dumps((*names, self.reason, hop, delivery[1:], self.rules))
         plain = b"\n".join((head, self.record, delivery.body))
         return _PREFIX.pack(FORMAT, position) + _COMPRESSOR.compress(plain)
 

@@ -3,6 +3,7 @@
 import asyncio
 import resource
 import signal
+import time
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 import psutil
@@ -14,6 +15,7 @@ from fiscalstream.kafka.installation import administering
 from tests.faults import builds
 
 _OUTAGE_SECONDS = 85  # the longest timeout of any client is 75
+_LONGEST_REBALANCE_SECONDS = 15  # a worker stays ready through the session timeout and 3 s more
 
 # Workers and ingresses
 
@@ -57,7 +59,10 @@ async def stall_a_worker(chaos):
 async def cut_a_worker_off(chaos):
     """Clients and its peer still reach it."""
     with chaos.brokers.link.cut():
+        rebalance_ends = time.monotonic() + _LONGEST_REBALANCE_SECONDS
         await _taken_over(chaos)
+        if await chaos.is_ready(chaos.workers[0]):  # it was cut off in a rebalance, and cannot tell yet
+            await asyncio.sleep(rebalance_ends - time.monotonic())
         chaos.expect(not await chaos.is_ready(chaos.workers[0]), "a worker without Kafka not to be ready")
 
 

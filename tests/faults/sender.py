@@ -12,7 +12,7 @@ from fiscalstream import simulator, subjects
 from fiscalstream.tffiscal.catalogue import EVENT_TYPES
 from tests.support.stack import SECRET
 
-RATE = 50  # deliveries a second
+RATE = 30  # deliveries a second
 _MOST_SCENARIOS, _MOST_IN_FLIGHT = 1_000_000, 500
 
 

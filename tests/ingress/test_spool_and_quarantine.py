@@ -112,3 +112,21 @@ async def test_requests_that_come_during_a_write_share_the_next_and_each_learns_
     await asyncio.sleep(0)
     assert await asyncio.gather(first, *map(batcher.add, "bcd")) == [True, True, True, None]
     assert writes == [["a"], ["b", "c", "d"]]
+
+
+async def test_the_gap_between_writes_holds_up_neither_a_lone_request_nor_a_full_batch(monkeypatch):
+    monkeypatch.setattr("ingress.batcher._GAP_SECONDS", 3600)
+    writes = []
+
+    async def write(items):
+        writes.append(len(items))
+        return items
+
+    batcher = Batcher(write)
+    await batcher.add(0)
+    waiting = batcher.add(1)
+    await asyncio.sleep(0.01)
+    assert not waiting.done()
+    await asyncio.gather(waiting, *map(batcher.add, range(31)))
+    assert writes == [1, 32]
+    batcher._writing.cancel()

@@ -2,9 +2,10 @@ import orjson
 import pytest
 
 from fiscalstream import limits
+from fiscalstream.filters import AttentionFilters
 from fiscalstream.kafka import records
 from fiscalstream.kafka.records import Hop, HopKind
-from fiscalstream.lifecycle import fold
+from fiscalstream.lifecycle import books, fold
 from fiscalstream.tffiscal.routing import key_for
 from streams.processor.outcomes import Ignore
 from streams.store.partition import PartitionStore
@@ -92,6 +93,33 @@ async def test_a_fault_in_a_rows_index_entries_is_a_dead_letter_and_never_reache
     await table.run(result(1, "Autorizada", "dce"))
     table.start()
     assert (table.reasons(), table.versions()) == (["internal_error"], {})
+
+
+async def test_such_a_fault_costs_no_other_record_of_its_batch_or_of_its_key(table, monkeypatch):
+    entries = books.entries_of_document
+    monkeypatch.setattr(books, "entries_of_document", lambda one: 1 / 0 if one["number"] == "13" else entries(one))
+    await table.run(
+        result(1, "Autorizada", "dce", "A"),
+        result(2, "Autorizada", "dce", "B", Numero="13"),
+        result(3, "Cancelada", "dce", "B", Numero=None),
+        result(4, "Autorizada", "dce", "C"),
+    )
+    table.start()
+    assert table.reasons() == ["internal_error"]
+    assert {subject[-1]: found for subject, found in statuses(table).items()} == {
+        "A": ["authorized"],
+        "B": ["canceled"],
+        "C": ["authorized"],
+    }
+
+
+async def test_a_fault_in_an_attention_entry_stops_no_worker_and_hides_no_document(table, monkeypatch):
+    monkeypatch.setattr("streams.store.attention_index.dismissed", lambda *_: 1 / 0)
+    await table.run(result(1, "Negada", "dce"))
+    table.store.commit()
+    table.start()
+    (entry,) = await table.listed("attention", AttentionFilters)
+    assert (entry["why"], entry["document"]["status"]) == ("flagged", "rejected")
 
 
 async def test_a_dead_letter_is_the_delivery_as_it_came_and_does_not_mark_its_id_as_seen(table):
