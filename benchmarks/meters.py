@@ -42,10 +42,15 @@ def peak_mib(service: Service) -> float:
     return sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) / 1024
 
 
+def on_one_core(pid: int) -> None:
+    os.sched_setaffinity(pid, {max(os.sched_getaffinity(0))})
+
+
 def command_cost(arguments: list[str], settings: dict[str, object]) -> tuple[float, float, float]:
-    """A command's CPU seconds, its seconds by the clock, and its peak memory in MiB."""
+    """On one core: a command's CPU seconds, its seconds by the clock, and its peak memory in MiB."""
     began, peak = time.monotonic(), 0
     process = subprocess.Popen([*COMMAND, *arguments], env=environment(**settings), stdout=subprocess.DEVNULL)
+    on_one_core(process.pid)
     while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
         # Not the usage's own peak, which starts from this process's size.
         with open(f"/proc/{process.pid}/status") as status:

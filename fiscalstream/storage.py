@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-import tempfile
+import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -35,7 +35,7 @@ class Storage:
         """On return the object outlasts a power cut. A reader sees all of it, or what was there before."""
         with self._explained():
             if self._directory:
-                await asyncio.to_thread(_write_files, [(self._directory / name, content)], may_replace=True)
+                await asyncio.to_thread(_write_files, [(f"{self._directory}/{name}", content)], may_replace=True)
             else:
                 await self._store.put_async(name, content, use_multipart=False)
 
@@ -57,7 +57,7 @@ class Storage:
 
         with self._explained():
             if self._directory:
-                files = [(self._directory / name, content) for name, content in objects.items()]
+                files = [(f"{self._directory}/{name}", content) for name, content in objects.items()]
                 shares = (files[n : n + _FILES_PER_THREAD] for n in range(0, len(files), _FILES_PER_THREAD))
                 await asyncio.gather(*(asyncio.to_thread(_write_files, share, may_replace=False) for share in shares))
             else:
@@ -119,21 +119,22 @@ def _read_file(path: str) -> bytes | None:
     return None
 
 
-def _write_files(files: Sequence[tuple[Path, bytes]], *, may_replace: bool) -> None:
+def _write_files(files: Sequence[tuple[str, bytes]], *, may_replace: bool) -> None:
     """obstore would not sync a file, and would let every user of the machine read it.
 
     Each step is done for all files before the next, which halves the cost of syncing.
     """
-    directories = {path.parent for path, _ in files}  # of those that exist too: their writer may not have synced
+    directories = {os.path.dirname(path) for path, _ in files}  # those that exist too: their writer may not have synced
     for directory in directories:
-        _make_directory(directory)
-    unfinished: dict[str, Path] = {}
+        _make_directory(Path(directory))
+    unfinished: dict[str, str] = {}
+    prefix = _UNFINISHED + secrets.token_hex(8)
     try:
         for path, content in files:
-            if may_replace or not path.exists():
-                descriptor, name = tempfile.mkstemp(prefix=_UNFINISHED, dir=path.parent)
+            if may_replace or not os.path.exists(path):
+                name = f"{os.path.dirname(path)}/{prefix}-{len(unfinished)}"
                 unfinished[name] = path
-                with open(descriptor, "wb") as file:
+                with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
                     file.write(content)
         for name in unfinished:
             _sync(name)

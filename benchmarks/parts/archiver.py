@@ -4,7 +4,6 @@ Alone, against a running broker: `python -m benchmarks.parts.archiver HOST:PORT 
 """
 
 import asyncio
-import os
 import sys
 import tempfile
 import time
@@ -44,7 +43,7 @@ async def _archive(bootstrap: str, documents: int) -> dict[str, float]:
             holders = [one for document in published.values() for one in (document, *document["other_keys"])]
             linked = sum(bool(holder["xml_url"]) for holder in holders)
             archiver = stack.launch("archiver")
-            os.sched_setaffinity(archiver.process.pid, {max(os.sched_getaffinity(0))})
+            meters.on_one_core(archiver.process.pid)
             await stack.ready(archiver)
             cpu, began = meters.cpu_seconds(archiver), time.monotonic()
 

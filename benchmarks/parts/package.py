@@ -5,7 +5,6 @@ Alone, against a running broker: `python -m benchmarks.parts.package HOST:PORT N
 
 import asyncio
 import hashlib
-import os
 import sys
 import tempfile
 import time
@@ -50,7 +49,7 @@ async def _measure(bootstrap: str, notes: int, runs: int, scratch: Path | None) 
             await stack.settle(_PATIENCE)
             for thread in psutil.Process(worker.process.pid).threads():
                 with suppress(ProcessLookupError):
-                    os.sched_setaffinity(thread.id, {max(os.sched_getaffinity(0))})
+                    meters.on_one_core(thread.id)
             for _ in range(runs):
                 cpu, began = meters.cpu_seconds(worker), time.monotonic()
                 await _download(stack, f"{worker.url}/v1/months/{DECEMBER:%Y-%m}.zip", file)

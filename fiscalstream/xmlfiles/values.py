@@ -13,8 +13,8 @@ _is_tax_id = re.compile(r"[0-9A-Z]{12}[0-9]{2}|[0-9]{11}").fullmatch
 
 
 @cache
-def _in_any_namespace(paths: str) -> list[str]:
-    return ["/".join("{*}" + step for step in path.split("/")) for path in paths.split("|") if path]
+def _in_any_namespace(paths: str) -> list[list[str]]:
+    return [["{*}" + step for step in path.split("/")] for path in paths.split("|") if path]
 
 
 def local_name(element: Element) -> str:
@@ -23,8 +23,18 @@ def local_name(element: Element) -> str:
 
 def text(element: Element, paths: str) -> str | None:
     for path in _in_any_namespace(paths):
-        if value := element.findtext(path, "").strip():
+        found = _first(element, path)
+        if found is not None and (value := (found.text or "").strip()):
             return value
+    return None
+
+
+def _first(element: Element, path: list[str], depth: int = 0) -> Element | None:
+    """As lxml's `find`, but quicker on such short paths."""
+    for child in element.iterchildren(path[depth]):
+        found = child if depth + 1 == len(path) else _first(child, path, depth + 1)
+        if found is not None:
+            return found
     return None
 
 

@@ -1,5 +1,6 @@
 """The `import` command."""
 
+import asyncio
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Annotated
 
@@ -82,6 +83,7 @@ def _import(settings: Settings, app: str, paths: list[str], issuers: set[str], d
 async def _read_and_write(
     settings: Settings, app: str, paths: list[str], issuers: set[str], dry_run: bool
 ) -> "ImportReport":
+    from fiscalstream import hosting
     from fiscalstream.importing.batches import new_batch
     from fiscalstream.importing.reader import Reader
     from fiscalstream.importing.sources import Sources
@@ -94,13 +96,16 @@ async def _read_and_write(
     batch = new_batch(settings, app, survey.fingerprint, issuers)
     reader = Reader(app, output.remark, has_one_path=len(paths) == 1)
     count = 0
+    hosting.collect_garbage_rarely(50_000)
     async with aclosing(Writer(settings, batch, workers)) as writer:
         with output.progress() as progress:
             task = progress.add_task("Importing", total=survey.total_bytes)
-            for chunk in in_chunks(reader.read(sources)):
-                if not dry_run:
+            chunks, chunk = in_chunks(reader.read(sources)), None
+            while chunk != []:  # the next is read while the last waits for the disk and for Kafka
+                reading = asyncio.ensure_future(asyncio.to_thread(next, chunks, []))
+                if chunk and not dry_run:
                     await writer.write(chunk)
-                count += len(chunk)
+                count += len(chunk := await reading)
                 progress.update(task, completed=sources.bytes_read(), description=counted(count, "item", "items"))
         is_written = count > 0 and not dry_run
         if is_written:

@@ -2,9 +2,10 @@
 
 import hashlib
 import re
-from base64 import b64encode
+from base64 import b64decode, b64encode
 
 import pytest
+from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
 
@@ -69,6 +70,14 @@ def test_a_note_may_be_signed_inside_a_wrapper_that_declares_a_namespace():
 @pytest.mark.parametrize("certificate", ["", "not base 64", "AAAA", "ç"])
 def test_an_unusable_certificate_is_a_broken_signature(certificate):
     assert signature_of(re.sub("(?<=<X509Certificate>)[^<]*", certificate, NOTE)) == ["broken"]
+
+
+def test_a_certificate_that_strict_parsers_refuse_still_gives_its_key():
+    der = b64decode(signing._identity()[1])
+    with_more = b64encode(der + b"\0").decode()
+    with pytest.raises(ValueError, match="asn1"):
+        x509.load_der_x509_certificate(b64decode(with_more))
+    assert signature_of(re.sub("(?<=<X509Certificate>)[^<]*", with_more, NOTE)) == ["intact"]
 
 
 def test_the_original_does_not_vouch_for_a_changed_copy_with_its_id():
