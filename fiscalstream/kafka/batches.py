@@ -59,7 +59,7 @@ class Batch(NamedTuple):
         """Only for the event loop's thread. On small batches aiokafka's own decompressing takes three times as long."""
         content, codec = self.content, self.attributes & _CODEC
         if codec == DefaultRecordBatch.CODEC_GZIP:
-            content = self._with_plain(isal_zlib.decompress(content[_RECORDS:], _GZIP_BITS))
+            content = self._with_plain(gunzip(content[_RECORDS:]))
         elif codec == DefaultRecordBatch.CODEC_ZSTD:
             content = self._with_plain(_ZSTD.decompressobj(read_across_frames=True).decompress(content[_RECORDS:]))
         records: Iterable[Any] = DefaultRecordBatch(content)
@@ -68,6 +68,10 @@ class Batch(NamedTuple):
     def _with_plain(self, records: bytes) -> bytes:
         attributes = (self.attributes & ~_CODEC).to_bytes(2)
         return b"".join((self.content[:_ATTRIBUTES], attributes, self.content[_ATTRIBUTES + 2 : _RECORDS], records))
+
+
+def gunzip(compressed: bytes) -> bytes:
+    return isal_zlib.decompress(compressed, _GZIP_BITS)
 
 
 def split(log: bytes) -> Iterator[Batch]:

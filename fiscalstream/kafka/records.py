@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from enum import StrEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from fiscalstream import subjects
@@ -77,12 +78,18 @@ def incoming(value: bytes, headers: Iterable[tuple[str, bytes | None]], timestam
     A malformed hop header is a stranger's, and is ignored: the body is read like any other delivery's.
     """
     given = dict(headers)
-    delivery = Delivery._make([value] + [(given.get(name) or b"").decode("utf-8", "replace") for name in _NAMES])
-    if not (delivery.origin and delivery.received_at.endswith("Z") and read_time(delivery.received_at)):
+    texts = [raw.decode("utf-8", "replace") if raw else "" for raw in map(given.get, _NAMES)]
+    delivery = Delivery(value, *texts)
+    if not (delivery.origin and _is_time(delivery.received_at)):
         # Not written by us. Every record and row needs these two all the same.
         delivery = delivery._replace(origin=delivery.origin or "import", received_at=from_millis(timestamp))
     header = given.get(_HOP)
     return delivery, _hop_in(header) if header else None
+
+
+@lru_cache(maxsize=256)  # neighbours in a backlog share one
+def _is_time(written: str) -> bool:
+    return written.endswith("Z") and read_time(written) is not None
 
 
 def _hop_in(header: bytes) -> Hop | None:

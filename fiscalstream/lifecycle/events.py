@@ -20,6 +20,7 @@ NOTICE = "fiscalstream.notice"
 _COMPARED = sorted(BLANK.keys() - {"version", "updated_at", "status_since"})
 _compared = itemgetter(*_COMPARED)
 _NOTHING: State = BLANK | {"version": 0, "flags": [], "other_keys": []}
+_AT_FIRST = _compared(_NOTHING)
 
 
 class Cause(NamedTuple):
@@ -36,7 +37,7 @@ DEAD_LETTER, DEAD_LETTER_RESOLVED = "fiscalstream.dead_letter", "fiscalstream.de
 
 
 def changed_fields(last: State | None, state: State) -> list[str]:
-    return list(compress(_COMPARED, map(ne, _compared(state), _compared(last or _NOTHING))))
+    return list(compress(_COMPARED, map(ne, _compared(state), _compared(last) if last else _AT_FIRST)))
 
 
 def next_version(

@@ -6,7 +6,8 @@ from typing import Any
 from aiokafka import ConsumerRecord, errors
 from aiokafka.consumer import fetcher
 from aiokafka.record._crecords import default_records
-from isal import igzip
+
+from fiscalstream.kafka.batches import gunzip
 
 
 class PartitionRecords(fetcher.PartitionRecords):
@@ -57,4 +58,4 @@ class _OneBatch(list[Any]):
 
 def install() -> None:
     fetcher.PartitionRecords = PartitionRecords
-    default_records.gzip_decode = igzip.decompress  # aiokafka's takes ten times as long on a small batch
+    default_records.gzip_decode = gunzip  # aiokafka's takes ten times as long on a small batch
