@@ -19,6 +19,7 @@ Sources = dict[str, Fact]  # for each field, the latest fact that gives it
 class Aggregate:
     best: Standing | None = None
     sources: Sources = field(default_factory=dict)
+    only_fact: Fact | None = None  # while one is the source of every field, as in most documents
     rejection_sources: Sources = field(default_factory=dict)
     latest_by_stage: dict[int, datetime] = field(default_factory=dict)
     has_issue_result: bool = False  # a result object other than a rejection
@@ -46,6 +47,7 @@ class Aggregate:
             _keep_later(self.rejection_sources, dict.fromkeys(fact.fields, fact))
             self.is_denied |= fact.meaning is Meaning.DENIED
             return
+        self.only_fact = None if self.sources or fact.batch else fact
         given = dict.fromkeys(fact.fields, fact)
         if fact.batch:
             self.imported_links = links.union(self.imported_links or {}, links.of_import(fact))
@@ -88,6 +90,7 @@ class Aggregate:
             self,
             best=max(filter(None, (self.best, keyless.best))),
             sources=dict(self.sources),
+            only_fact=None,
             latest_by_stage=dict(self.latest_by_stage),
             has_issue_result=True,
             refused=self.refused or keyless.refused,
@@ -116,7 +119,7 @@ class Aggregate:
         """Each field's latest known value. Rejections give none to a key that a later stage's result describes."""
         sources = self.sources
         if not self.rejection_sources:
-            return _values(sources)
+            return dict(self.only_fact.fields) if self.only_fact else _values(sources)
         standing = self.standing()
         if standing and standing[0] == facts.REJECTED:
             sources = dict(sources)

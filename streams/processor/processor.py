@@ -138,13 +138,13 @@ class Processor:
             return
 
         match outcome := self._outcome(record):
-            case Write() if is_replay:
+            case Write() if not is_replay:
+                self.batch.rows[record.partition].append(outcome.row)
+                self._send(record, outcome.row)
+            case Write():
                 # An earlier release wrote no row here, and later offsets have theirs, so it goes to the log's end.
                 self.batch.discard_state(record)
                 self._hop(record, record.key, record.hop or _FORWARD)
-            case Write():
-                self.batch.rows[record.partition].append(outcome.row)
-                self._send(record, outcome.row)
             case Forward():
                 self._hop(record, outcome.key, outcome.hop)
                 if outcome.hop.kind is not HopKind.CLAIM:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
+from fiscalstream import subjects
 from streams.store.row import Row
 
 MOST_ISSUERS = 1000
@@ -23,10 +24,11 @@ class IssuerMetrics(Collector):
     def count(self, rows: Iterable[Row]) -> None:
         """Only new results that TF Fiscal has sent. An import does not show that an issuer is still heard from."""
         results = self._results
-        for row in rows:
-            if row.type == "event" and row.delivery.origin == "webhook" and len(parts := row.subject.split("/")) == 4:
-                issuer = parts[0], parts[2]
-                results[issuer if len(results) <= MOST_ISSUERS or issuer in results else _OTHERS] += 1
+        names = [row.subject for row in rows if row.type == "event" and row.delivery.origin == "webhook"]
+        for parent, count in Counter([name.rpartition("/")[0] for name in names]).items():
+            if isinstance(subject := subjects.parse(f"{parent}/any"), subjects.DocumentSubject):
+                issuer = subject.app, subjects.join(subject.company_id)
+                results[issuer if len(results) <= MOST_ISSUERS or issuer in results else _OTHERS] += count
 
     def collect(self) -> Iterator[CounterMetricFamily]:
         meaning = f"New results by webhook. Past {MOST_ISSUERS} issuers, the rest count under empty labels."

@@ -43,8 +43,10 @@ class Metrics:
         self.rebalances = counter("rebalances", "Times that it has been given its partitions.")
         published = counter("published", "New records, by topic.", "topic")
         self._published = {topic: published.labels(topic) for topic in ("status", "notices", "dead-letters")}
-        self._duplicates = counter("duplicates", "Deliveries dropped as already seen.")
-        self._replayed = counter("replayed", "Rows found again after a crash or a rebalance.")
+        self._counted = {
+            "duplicate": counter("duplicates", "Deliveries dropped as already seen."),
+            "replayed": counter("replayed", "Rows found again after a crash or a rebalance."),
+        }
         self._dead_letters = counter("dead_letters", "New dead letters, by reason.", "reason")
         self._latency = Histogram(
             "fiscalstream_worker_publication_seconds",
@@ -58,8 +60,8 @@ class Metrics:
 
     def settled(self, processor: Processor) -> None:
         now = time.time()
-        self._duplicates.inc(processor.counts["duplicate"])
-        self._replayed.inc(processor.counts["replayed"])
+        for name, count in processor.counts.items():
+            self._counted[name].inc(count)
         rows = [row for written in processor.batch.rows.values() for row in written]
         self._issuers.count(rows)
         published = [row for row in rows if row.record]

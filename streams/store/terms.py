@@ -1,6 +1,6 @@
 """The terms of the inverted index, by which lists are filtered."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
 from operator import itemgetter
@@ -23,6 +23,11 @@ _SHARED = ("app", "kind", "company_id", "status", "clearance", "month", "series"
 _OWN = tuple(name for name in _OF_DOCUMENTS if name not in (*_SHARED, "issuer_tax_id", "flag"))
 # A day of issue is this letter and YYYYMMDD, so that a range of days is a few prefixes.
 _DAY_LETTER, _DAYS = "v", {"issued_from": "0000-00-00", "issued_to": "9999-99-99"}
+# The view compares an id's case.
+_AS_COMPARED: dict[str, Callable[[str], str]] = {
+    **dict.fromkeys(("number", "series"), without_leading_zeros),
+    **dict.fromkeys(("id", "id_any_case"), str.upper),
+}
 _shared_values = itemgetter(*_SHARED)
 
 Wanted = Mapping[str, str | Sequence[str]]  # by filter: its value, or several values of which one must match
@@ -84,8 +89,4 @@ def _day_term(hour_in_utc: str) -> str:
 
 
 def _term(name: str, value: str) -> str:
-    if name in ("number", "series"):
-        value = without_leading_zeros(value)
-    elif name in ("id", "id_any_case"):  # the view compares the case
-        value = value.upper()
-    return _LETTERS[name] + value.encode().hex()
+    return _LETTERS[name] + _AS_COMPARED.get(name, str)(value).encode().hex()
