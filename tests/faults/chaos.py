@@ -141,7 +141,9 @@ class ChaosRun:
 
     async def _check_archive(self):
         async def is_finished():
-            return archived.is_finished(await self.stack.documents())
+            names = [f"fiscalstream_archiver_{name}" for name in ("lag_records", "waiting_files", "retrying_files")]
+            is_busy = any([await self.stack.metric(one, name) for one in self.archivers for name in names])
+            return not is_busy and archived.is_finished(await self.stack.documents())
 
         await eventually(is_finished, 700, every=5)  # a retry may be ten minutes away
         for archiver in self.archivers:
