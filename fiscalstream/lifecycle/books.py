@@ -179,7 +179,12 @@ class Sighting(NamedTuple):
 
     @property
     def status(self) -> str:
-        return "rejected" if self.standing == DENIED else self.standing
+        return status_of(self.standing)
+
+
+def status_of(standing: str) -> str:
+    """Of an entry that used up its number."""
+    return "rejected" if standing == DENIED else standing
 
 
 def used_keys(of_one_number: Sequence[Sighting]) -> list[Sighting]:
@@ -218,21 +223,26 @@ class MonthSummary:
 
     def add(self, of_one_number: Sequence[Sighting]) -> None:
         number, used = of_one_number[0].number, used_keys(of_one_number)
-        for one in used:
-            if one.month == self.month:
-                self.counts[one.status] += 1
-                if number != NO_NUMBER:
-                    self.first, self.last = number if self.first is None else self.first, number
+        self.counts.update(one.status for one in used if one.month == self.month)
         if number == NO_NUMBER:
             return
         # A number is in the earliest month of the keys that used it, or else of those that tried.
-        if self.has_gaps and min([one.month for one in used or of_one_number]) == self.month:
-            if self.previous is not None and number > self.previous + 1:
-                ranges.extend(self.gaps, self.previous + 1, number - 1)
-            if not used:
-                ranges.extend(self.doubtful if _is_doubtful(of_one_number) else self.gaps, number, number)
-                self.tried[number] = {one.holder for one in of_one_number}
-        self.previous = number
+        is_ours = min([one.month for one in used or of_one_number]) == self.month
+        self._reach(number, number, is_used=any(one.month == self.month for one in used), ends_a_gap=is_ours)
+        if self.has_gaps and is_ours and not used:
+            ranges.extend(self.doubtful if _is_doubtful(of_one_number) else self.gaps, number, number)
+            self.tried[number] = {one.holder for one in of_one_number}
+
+    def add_run(self, first: int, last: int, is_of_month: bool) -> None:
+        """Like `add` for numbers that were all used in this month alone, or all in others. The caller counts them."""
+        self._reach(first, last, is_used=is_of_month, ends_a_gap=is_of_month)
+
+    def _reach(self, first: int, last: int, *, is_used: bool, ends_a_gap: bool) -> None:
+        if is_used:
+            self.first, self.last = first if self.first is None else self.first, last
+        if ends_a_gap and self.has_gaps and self.previous is not None and first > self.previous + 1:
+            ranges.extend(self.gaps, self.previous + 1, first - 1)
+        self.previous = last
 
     def void(self, voided: ranges.Ranges, in_this_month: ranges.Ranges, known: ranges.Ranges) -> None:
         """Call it last. `known` runs from the book's lowest number to its highest, of any month.

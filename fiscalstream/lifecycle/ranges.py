@@ -15,6 +15,15 @@ def extend(ranges: Ranges, first: int, last: int) -> None:
         ranges.append([first, last])
 
 
+def of(numbers: set[int]) -> Ranges:
+    ordered, found, start = sorted(numbers), [], 0
+    while start < len(ordered):  # within a range, a number less its position is the same
+        end = bisect_right(range(len(ordered)), ordered[start] - start, start, key=lambda at: ordered[at] - at)
+        found.append([ordered[start], ordered[end - 1]])
+        start = end
+    return found
+
+
 def union(any_ranges: Iterable[Sequence[int]]) -> Ranges:
     joined: Ranges = []
     for first, last in sorted(map(tuple, any_ranges)):

@@ -1,32 +1,22 @@
 """A month's books and its rows for export, put together from all partitions by the rules in `lifecycle.books`."""
 
-import re
-from collections.abc import AsyncIterator, Callable
-from itertools import groupby
-from operator import attrgetter
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator
+from typing import Any
 
 import orjson
 
-from fiscalstream.errors import BadRequestError
-from fiscalstream.filters import MONTH, BookFilters, IssuerFilters
-from fiscalstream.lifecycle import files, ranges
+from fiscalstream.filters import BookFilters, IssuerFilters
+from fiscalstream.lifecycle import ranges
 from fiscalstream.lifecycle.books import DENIED, NO_NUMBER, BookId, MonthSummary, Sighting, used_keys
 from fiscalstream.lifecycle.fields import BLANK, State
 from fiscalstream.lifecycle.keys import in_document
-from streams.queries import cursors, issuers
+from streams.queries import cursors
 from streams.queries.queries import Listing
 from streams.queries.router import Views
+from streams.queries.stored_books import StoredBook, numbers_of, stored_books
+from streams.queries.summaries import summary_of
 
 _NAMES = ("subject", "app", "kind", "company_id", "id", "version", "updated_at")
-
-
-class StoredBook(NamedTuple):
-    id: BookId
-    names: list[str]  # under which it is stored
-    low: int  # the month's numbers lie between these two
-    high: int
-    has_voids: bool
 
 
 async def summaries(router: Views, month: str, wanted: BookFilters) -> Listing:
@@ -58,69 +48,6 @@ async def voids(router: Views, month: str, wanted: IssuerFilters) -> AsyncIterat
             for void in found:
                 if ranges.within(summary.voided, void["first"], void["last"]):
                     yield {"app": book.id.app} | void
-
-
-async def stored_books(router: Views, month: str, wanted: IssuerFilters, after: str = "") -> AsyncIterator[StoredBook]:
-    """A series with no result may be a supplier's. It is left out, unless it was imported and its issuer is ours."""
-    if not re.fullmatch(MONTH, month):
-        raise BadRequestError("the month must be written as YYYY-MM, such as 2026-12")
-    aliases = await issuers.aliases(router)
-    found, ours = aliases.books_of(month), {(app, issuer) for app, issuer in await router.collect("own_issuers")}
-    async for page in router.pages("books", [after], month=month, app=wanted.app, issuer=wanted.issuer_tax_id):
-        found.update(name for (name,), _ in page)
-    for name in sorted(found):
-        book, names = BookId.named(name), aliases.names_of(name)
-        if name > after and wanted.app in (None, book.app) and wanted.issuer_tax_id in (None, book.issuer):
-            bounds = await router.collect("month_bounds", names=names, month=month)
-            columns = ([n for n in column if n is not None] for column in zip(*bounds, strict=True))
-            lows, highs, own, imported, has_voids = columns
-            if any(own) or (any(imported + has_voids) and (book.app, book.issuer) in ours):
-                yield StoredBook(book, names, min(lows, default=0), max(highs, default=NO_NUMBER), any(has_voids))
-
-
-async def numbers_of(router: Views, book: StoredBook, view: str, **of: Any) -> AsyncIterator[list[list[Sighting]]]:
-    """Pages of numbers, each with all its entries. Only those with no number may be split between pages."""
-    unfinished: list[Sighting] = []
-    async for page in router.pages(view, None, names=book.names, low=book.low, high=book.high, **of):
-        found = unfinished + [Sighting._make((*position, more)) for position, more in page]
-        numbers = [list(group) for _, group in groupby(found, attrgetter("number"))]
-        unfinished = numbers.pop() if numbers[-1][0].number != NO_NUMBER else []  # it may go on in the next page
-        yield numbers
-    if unfinished:
-        yield [unfinished]
-
-
-async def summary_of(
-    router: Views, book: StoredBook, month: str, on_used: Callable[[Sighting], None] | None = None
-) -> tuple[MonthSummary, list[State]]:
-    """With the voided ranges that may concern it. `on_used` gets each key that it counts, with its XML's contents."""
-    before = await router.collect("number_before", names=book.names, number=book.low)
-    summary = MonthSummary(month, book.id.has_gaps, max(before, default=None))
-    view, of = ("numbers_with_contents", {}) if on_used else ("numbers", {"documents_of": None})
-    async for page in numbers_of(router, book, view, **of):
-        for number in page:
-            summary.add(number)
-            if on_used:
-                for one in used_keys(number):
-                    if one.month == month:
-                        on_used(one)
-    if not book.has_voids:
-        return summary, []
-    found = await router.collect("voids", names=book.names, low=max(before, default=0), high=book.high, month=month)
-    known = await router.collect("number_bounds", names=book.names)
-    summary.void(
-        ranges.union((void["first"], void["last"]) for _, void in found),
-        ranges.union((void["first"], void["last"]) for is_of_month, void in found if is_of_month),
-        [[min(known), max(known)]] if known else [],
-    )
-    ranked = sorted((void for _, void in found), key=_merit)
-    best = {(void["first"], void["last"]): void for void in ranked}
-    return summary, [best[numbers] for numbers in sorted(best)]
-
-
-def _merit(void: State) -> tuple[int, str, str]:
-    """Of two voids of one range, that with the better XML is shown."""
-    return files.trust(void["signature"]), void["sha256"] or "", void["action"] or ""
 
 
 def as_book(book: StoredBook, summary: MonthSummary) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """What it takes to close a month: each book's amounts, the cause of each unused number, and the keys behind a count."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -10,7 +9,6 @@ from fiscalstream.filters import BookFilters, BookKeyFilters
 from fiscalstream.lifecycle import deadlines, ranges
 from fiscalstream.lifecycle.books import BookId, MonthSummary, Sighting, used_keys
 from fiscalstream.lifecycle.fields import State
-from fiscalstream.lifecycle.totals import Totals
 from fiscalstream.models import Book, Record, Time
 from fiscalstream.tffiscal.access_key import without_leading_zeros
 from fiscalstream.times import from_millis
@@ -18,6 +16,8 @@ from streams.queries import books as months
 from streams.queries import cursors
 from streams.queries.queries import Listing
 from streams.queries.router import Views
+from streams.queries.stored_books import numbers_of, stored_books
+from streams.queries.summaries import Amounts, summary_of
 from streams.queries.views.base import as_json
 
 _DOCUMENTS_AT_ONCE = 1000
@@ -44,32 +44,20 @@ class BookDetail(Book):
     void_by: Time | None
 
 
-class _Amounts:
-    def __init__(self) -> None:
-        self.by_direction: defaultdict[str | None, Totals] = defaultdict(Totals)
-        self.without_xml = 0
-
-    def add(self, used: Sighting) -> None:
-        total, direction = orjson.loads(used.more) if used.more else (None, None)
-        self.by_direction[direction].add(used.status, {"total": total})
-        self.without_xml += used.more is None
-
-
 async def books(router: Views, month: str, wanted: BookFilters) -> tuple[list[BookDetail], str | None]:
     """The books that `books.summaries` lists, and the cursor of the next page."""
     found: list[BookDetail] = []
     (last,) = cursors.read("books", wanted.cursor, str) or [""]
-    async for book in months.stored_books(router, month, wanted, after=last):
+    async for book in stored_books(router, month, wanted, after=last):
         if len(found) == wanted.limit:
             return found, cursors.write("books", [last])
-        amounts = _Amounts()
-        summary, voids = await months.summary_of(router, book, month, amounts.add)
+        amounts = Amounts()
+        summary, voids = await summary_of(router, book, month, amounts)
         if not summary.is_empty:
             due = deadlines.to_void(book.id.kind, month) if book.id.has_gaps else None
             unused = [*await _not_voided(router, summary), *_voided(summary, voids)]
-            sums = {name: one.sums for name, one in amounts.by_direction.items() if name and one.sums}
             detail = {
-                "totals": {direction: str(sums[direction]["total"]) for direction in sums},
+                "totals": {direction: str(total) for direction, total in amounts.by_direction.items()},
                 "without_xml": amounts.without_xml,
                 "unused": sorted(unused, key=lambda one: one.first),
                 "void_by": due and from_millis(due),
@@ -83,11 +71,11 @@ async def keys(router: Views, month: str, wanted: BookKeyFilters) -> Listing:
     """The rows of `books.rows` that match, as JSON. They are the very keys that a book counts."""
     after = cursors.read("book_keys", wanted.cursor, str, int, str, int)
     found: list[tuple[BookId, Sighting]] = []
-    async for book in months.stored_books(router, month, wanted):
+    async for book in stored_books(router, month, wanted):
         if not _is_wanted(book.id, wanted) or (after and book.id.name < after[0]):
             continue
         low = max(book.low, after[1]) if after and book.id.name == after[0] else book.low
-        async for page in months.numbers_of(router, book._replace(low=low), "numbers_with_contents"):
+        async for page in numbers_of(router, book._replace(low=low), "numbers_with_contents"):
             used = (one for number in page for one in used_keys(number) if _counts(one, month, wanted))
             found += [(book.id, one) for one in used if not after or _position(book.id, one) > after]
             if len(found) > wanted.limit:

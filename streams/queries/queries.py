@@ -164,10 +164,10 @@ class Queries:
         after = cursors.read("attention", wanted.cursor, *[int] * (4 if order == "urgent" else 2))
         of = await self._for_attention(wanted)
         entries: list[Any] = []
-        for size in chain([max(wanted.limit, 100)], repeat(1000)):  # more at once, where many were settled
+        for size in chain([max(wanted.limit + 10, 50)], repeat(1000)):  # more at once, where many were settled
             page, after = await self.router.page("attention", after, size, order=order, **of)
             entries += await settled.unsettled(self.router, page)
-            if after is None or len(entries) > wanted.limit or (entries and len(page) < wanted.limit):
+            if after is None or len(entries) >= wanted.limit or (entries and len(page) < wanted.limit):
                 break
         items, cursor = _listing("attention", Page(entries, after), wanted.limit)
         return Listing(await settled.completed(self.router, items), cursor)

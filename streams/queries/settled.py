@@ -4,6 +4,8 @@ A rejection's number may have been voided, or authorized under another id, and a
 again. Neither side knows of the other, so a query joins them.
 """
 
+from collections import defaultdict
+from functools import cache
 from typing import Any
 
 import orjson
@@ -24,8 +26,10 @@ async def unsettled(router: Views, entries: Linked) -> Linked:
     failures = {n: Email(*link["email"]) for n, link in enumerate(links) if "email" in link}
     settled = await _rejections(router, rejections) if rejections else set()
     for some in _in_parts(failures):
-        later = [Email(*one) for one in await router.collect("emails", ids=_ids(some))]
-        settled.update(n for n, failed in some.items() if any(email.ends(failed) for email in later))
+        by_id = defaultdict(list)
+        for email in map(Email._make, await router.collect("emails", ids=_ids(some))):
+            by_id[email.document_id].append(email)
+        settled.update(n for n, failed in some.items() if any(one.ends(failed) for one in by_id[failed.document_id]))
     return [entry for n, entry in enumerate(entries) if n not in settled]
 
 
@@ -54,11 +58,18 @@ async def clashes(router: Views) -> list[Any]:
 
 async def _rejections(router: Views, numbered: dict[int, list[Any]]) -> set[int]:
     aliases = await issuers.aliases(router)
-    wanted = [[n, name, number] for n, (book, number, *_) in numbered.items() for name in aliases.names_of(book)]
-    uses = await router.collect("number_uses", wanted=wanted)
-    voided = await router.collect("voided_numbers", wanted=wanted)
-    settled = {n for n, standing, authorized_at in uses if settles(standing, authorized_at, numbered[n][2])}
-    return settled | {n for n in voided if numbered[n][3] != "offline_rejected"}  # that sale still has no note
+    entries: defaultdict[str, defaultdict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+    names_of = cache(aliases.names_of)
+    for n, (book, number, *_) in numbered.items():
+        for name in names_of(book):
+            entries[name][number].append(n)
+    wanted = {name: list(numbers) for name, numbers in entries.items()}
+    settled: set[int] = set()
+    for book, number, standing, authorized_at in await router.collect("number_uses", wanted=wanted):
+        settled.update(n for n in entries[book][number] if settles(standing, authorized_at, numbered[n][2]))
+    for book, number in await router.collect("voided_numbers", wanted=wanted):
+        settled.update(n for n in entries[book][number] if numbered[n][3] != "offline_rejected")  # it still has no note
+    return settled
 
 
 def _in_parts(emails: dict[int, Email]) -> list[dict[int, Email]]:

@@ -33,8 +33,9 @@ def open_for_writing(path: Path, installation_id: str, cache_bytes: int) -> sqli
         f"PRAGMA cache_size = {-cache_bytes // 1024}; PRAGMA wal_autocheckpoint = 2048; "
         f"PRAGMA journal_size_limit = {16 * MIB}"
     )
-    db.create_function("terms_of_document", 1, _terms_of_document)  # these two, for a migration that indexes again
+    db.create_function("terms_of_document", 1, _terms_of_document)  # these, for a migration that indexes again
     db.create_function("contents_of_document", 1, _contents_of_document)
+    db.create_function("count_of_document", 1, _count_of_document)
     (layout,) = db.execute("PRAGMA user_version").fetchone()
     for number, script in sorted(MIGRATIONS.items()):
         if number > layout:
@@ -53,7 +54,14 @@ def _terms_of_document(row: bytes) -> str:
 
 def _contents_of_document(row: bytes) -> str:
     found = entries.of_document(document_in(row))
-    return orjson.dumps([(found.app, *entries.contents_of(key)) for key in found.with_xml] if found else []).decode()
+    return orjson.dumps(
+        [(found.counted_as[0], *entries.contents_of(key)) for key in found.with_xml] if found else []
+    ).decode()
+
+
+def _count_of_document(row: bytes) -> str:
+    found = entries.of_document(document_in(row))
+    return orjson.dumps(found and found.counted_as).decode()
 
 
 def open_for_reading(path: Path) -> sqlite3.Connection:

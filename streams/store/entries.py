@@ -16,9 +16,7 @@ from streams.store.row import UNDONE, Row
 
 class DocumentEntries(NamedTuple):
     terms: str
-    app: str
-    kind: str
-    status: str
+    counted_as: tuple[str, str, str, str]  # its app, kind, status and issuer
     company: str | None  # as books.stand_in_for names it
     updated: int
     needs_attention: State | None  # the document, if so. Its other rows have a say too: see `attention_index.py`
@@ -73,9 +71,7 @@ def of_document(document: State) -> DocumentEntries | None:
     issuer = document["issuer_tax_id"] or company
     return DocumentEntries(
         terms.of_document(document, issuer),
-        document["app"],
-        document["kind"],
-        document["status"],
+        (document["app"], document["kind"], document["status"], issuer or ""),
         company,
         to_millis(document["updated_at"]),
         document if attention.need_of(document) else None,

@@ -27,7 +27,7 @@ class Index:
         self._documents: dict[str, tuple[int, int, DocumentEntries | None, bool]] = {}
         self._numbers: list[tuple[int, str | None, books.Entry]] = []  # each with its seq and company
         self._notices: list[tuple[int, int, str]] = []
-        self._counts: Counter[tuple[str, str, str]] = Counter()
+        self._counts: Counter[tuple[str, str, str, str]] = Counter()
         self._arrivals: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
 
     def seq_of(self, subject: str) -> int:
@@ -49,7 +49,7 @@ class Index:
 
     def notice(self, seq: int, row_id: int, app: str, terms: str) -> None:
         self._notices.append((seq, row_id, terms))
-        self._counts[app, "notice", ""] += 1
+        self._counts[app, "notice", "", ""] += 1
 
     def dead_letter(self, seq: int, row_id: int, row: Row) -> None:
         values = seq, row_id, row.delivery.app, row.subject, row.name
@@ -87,7 +87,8 @@ class Index:
         self._many("INSERT INTO notices VALUES (?, ?)", [notice[:2] for notice in self._notices])
         self._many("INSERT INTO notice_terms (rowid, terms) VALUES (?, ?)", [notice[::2] for notice in self._notices])
         self._many(
-            "INSERT INTO counts VALUES (?, ?, ?, ?) ON CONFLICT (app, kind, status) DO UPDATE SET n = n + excluded.n",
+            "INSERT INTO counts VALUES (?, ?, ?, ?, ?) "
+            "ON CONFLICT (app, kind, status, issuer) DO UPDATE SET n = n + excluded.n",
             [(*name, n) for name, n in self._counts.items() if n],
         )
         self.attention.write(self._documents)
@@ -110,12 +111,12 @@ class Index:
                 self._db.execute("DELETE FROM documents WHERE seq = ?", (seq,))
                 self.attention.stale.add(self._subject_of(row_id))
                 continue
-            counted.append(new[1:4])
+            counted.append(new.counted_as)
             documents.append((seq, row_id, new.updated))
             if new.needs_attention:
                 self.attention.needy.append((seq, new.needs_attention))
             for key in new.with_xml:
-                self._write_contents(seq, new.app, *entries.contents_of(key))
+                self._write_contents(seq, new.counted_as[0], *entries.contents_of(key))
             for entry in new.numbers:
                 self._numbers.append((seq, new.company, entry))
         self._counts.update(counted)
@@ -141,7 +142,7 @@ class Index:
         old = found and entries.of_document(document_in(found[0]))
         if not old:
             return ""
-        self._counts[old.app, old.kind, old.status] -= 1
+        self._counts[old.counted_as] -= 1
         if old.needs_attention:
             self._db.execute("DELETE FROM attention WHERE subject = ?", (old.needs_attention["subject"],))
         if old.with_xml:

@@ -8,7 +8,7 @@ A row is written once. It marks an event as seen, is an entry of the history, an
 
 From format 2 on, the array ends with the version of the rules that wrote the row. Format 1 was written by rules 1.
 Format 3 has the same bytes, and adds the archive's reports and the types of row from "released" on.
-Format 4 adds actions, and their two types of row.
+Format 4 adds actions, and their two types of row. A new field of the document needs a new format too.
 
 A row that landed at any other offset was computed without some row before it, by a worker that had been
 replaced or in a retry. It is fenced: never stored, and its record never published.
@@ -152,9 +152,22 @@ def decode(value: bytes) -> Row:
 
 def document_in(value: bytes) -> State:
     """Of a row that published a version."""
-    return _document_of(_zstd.decompress(value[_PREFIX.size :]).split(b"\n", 2)[1])
+    return _document_of(_record_in(value))
+
+
+def document_as_json(value: bytes) -> str:
+    """The same, as text. A row of today's format has every field, and so need not be parsed."""
+    return (_cut(_record_in(value)) if value[0] == FORMAT else orjson.dumps(document_in(value))).decode()
+
+
+def _record_in(value: bytes) -> bytes:
+    return _zstd.decompress(value[_PREFIX.size :]).split(b"\n", 2)[1]
 
 
 def _document_of(record: bytes) -> State:
-    """Every stored document is read here. It comes last in a status record, so the rest need not be parsed."""
-    return with_defaults(orjson.loads(record[record.index(b',"document":') + len(b',"document":') : -2]))
+    return with_defaults(orjson.loads(_cut(record)))
+
+
+def _cut(record: bytes) -> bytes:
+    """The document comes last in a status record, so the rest need not be parsed."""
+    return record[record.index(b',"document":') + len(b',"document":') : -2]

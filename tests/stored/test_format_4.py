@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from streams.store import database
+from fiscalstream.lifecycle.fields import BLANK
+from streams.store import database, row
 from streams.store.store import Store
 from tests.stored.test_format_1 import holds
 from tests.stored.test_format_3 import KEPT, opened
@@ -49,3 +50,7 @@ def copy_into(old: sqlite3.Connection, path):
         "INSERT INTO main.attention (seq, since, why, offline, app) "
         "SELECT seq, 0, why, offline, app FROM new.attention WHERE why != 'email_failed'"
     )
+
+
+def test_a_new_field_of_the_document_comes_with_a_new_format():
+    assert (row.FORMAT, len(BLANK)) == (4, 40)

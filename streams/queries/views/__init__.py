@@ -43,6 +43,8 @@ SETS: dict[str, Callable[..., Iterable[Any]]] = {
     "key_statuses": keys.key_statuses,
     "known_keys": keys.known_keys,
     "month_bounds": books.month_bounds,
+    "number_ahead": books.number_ahead,
+    "number_groups": books.number_groups,
     "number_before": books.number_before,
     "number_bounds": books.number_bounds,
     "number_uses": books.number_uses,

@@ -1,8 +1,6 @@
 """What people have settled."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
-from operator import itemgetter
 from sqlite3 import Connection
 from typing import Any
 
@@ -50,13 +48,12 @@ def recorded_voids(db: Connection) -> Iterable[tuple[str, int, int]]:
     return db.execute("SELECT book, first, last FROM voids WHERE batch = ''")
 
 
-def voided_numbers(db: Connection, wanted: list[list[Any]]) -> Iterator[int]:
-    """Takes a tag, a book and a number of each. Gives the tags of those that are voided, by an action or an import."""
+def voided_numbers(db: Connection, wanted: dict[str, list[int]]) -> Iterator[tuple[str, int]]:
+    """Takes numbers by book. Gives each book and number that is voided, by an action or an import."""
     query = f"SELECT first, last FROM voids one WHERE book = ? AND last >= ? AND first <= ? AND {STANDS}"
-    for book, group in groupby(sorted(wanted, key=itemgetter(1, 2)), itemgetter(1)):
-        asked = list(group)
-        voided = ranges.union(db.execute(query, (book, asked[0][2], asked[-1][2])))
-        yield from (tag for tag, _, number in asked if ranges.within(voided, number, number))
+    for book, asked in wanted.items():
+        if voided := ranges.union(db.execute(query, (book, min(asked), max(asked)))):
+            yield from ((book, number) for number in asked if ranges.within(voided, number, number))
 
 
 def holds(db: Connection, wanted: list[list[str]]) -> Iterator[tuple[str, bool, list[str]]]:

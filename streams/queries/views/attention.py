@@ -33,6 +33,7 @@ _REASON = """
     WHEN xml_due <= :now THEN 'xml_missing'
     WHEN why = 'no_answer' AND since + :answer_limit > :now THEN NULL ELSE why END"""
 _DUE = "CASE WHEN offline OR why = 'offline_rejected' THEN since + :offline_limit ELSE due END"
+_HAS_LINK = "(book IS NOT NULL OR reason = 'email_failed')"
 _RANK = " ".join(["CASE reason", *(f"WHEN '{why}' THEN {n}" for n, why in enumerate(ATTENTION_REASONS)), "END"])
 _ORDERS = {"oldest": "since, seq", "urgent": f"{_RANK}, coalesce(deadline, {NEWEST}), since, seq"}
 
@@ -47,10 +48,6 @@ class _Entry(NamedTuple):
     book: str | None
     number: int | None
     issued: int | None
-
-    @property
-    def has_link(self) -> bool:
-        return self.book is not None or self.why == "email_failed"
 
     def kind_of_count(self, now: int) -> tuple[str, bool]:
         """Its reason, and whether it is overdue."""
@@ -73,14 +70,19 @@ def attention(db: Connection, after: Position | None, order: str, shows: Shows =
 
 def linked_attention(db: Connection, after: Position | None, shows: Shows = None, **of: Any) -> Entries:
     """The entries with a link. An item is what `attention_counts` would count it as, and that link."""
-    for one in _entries(db, after, "oldest", **of):
-        if one.has_link and _is_shown(db, one, shows):
+    for one in _entries(db, after, "oldest", _HAS_LINK, **of):
+        if _is_shown(db, one, shows):
             yield one.position, [one.kind_of_count(of["clock"]["now"]), _link(db, one)]
 
 
 def attention_counts(db: Connection, shows: Shows = None, **of: Any) -> list[tuple[str, bool, int]]:
     """Of the entries with no link: each reason, whether they are overdue, and how many."""
-    found = (one for one in _entries(db, None, "oldest", **of) if not one.has_link and _is_shown(db, one, shows))
+    if shows is None:
+        source, values = _matching(None, "oldest", f"NOT {_HAS_LINK}", **of)
+        return db.execute(
+            f"SELECT reason, coalesce(deadline <= :now, 0), count(*) {source} GROUP BY 1, 2", values
+        ).fetchall()
+    found = (one for one in _entries(db, None, "oldest", f"NOT {_HAS_LINK}", **of) if _is_shown(db, one, shows))
     return [(*kind, n) for kind, n in Counter(one.kind_of_count(of["clock"]["now"]) for one in found).items()]
 
 
@@ -103,18 +105,27 @@ def clashes(db: Connection, voided: list[Any]) -> Iterator[tuple[object, ...]]:
             yield document["subject"], seq, since, *names, "voided_number_used"
 
 
-def _entries(
-    db: Connection,
+def _entries(db: Connection, after: Position | None, order: str, condition: str = "1", **of: Any) -> Iterator[_Entry]:
+    (source, values), position = _matching(after, order, condition, **of), _ORDERS[order]
+    query = (
+        f"SELECT subject, seq, reason, since, deadline, book, number, issued, {position} {source} ORDER BY {position}"
+    )
+    return (_Entry(list(row[8:]), *row[:8]) for row in db.execute(query, values))
+
+
+def _matching(
     after: Position | None,
     order: str,
+    condition: str,
     filters: dict[str, Any],
     clock: dict[str, int],
     clashes: list[Any],
-) -> Iterator[_Entry]:
+) -> tuple[str, dict[str, Any]]:
+    """A query's FROM and WHERE, and their values."""
     position = _ORDERS[order]
     values: dict[str, Any] = clock | {name: filters.get(name) for name in ("app", "why", "month")}
     values |= {"clashes": as_json(clashes)} | {f"after{n}": value for n, value in enumerate(after or ())}
-    conditions = ["(why IS NOT NULL OR xml_due IS NOT NULL) AND reason = coalesce(:why, reason)"]
+    conditions = ["(why IS NOT NULL OR xml_due IS NOT NULL) AND reason = coalesce(:why, reason)", condition]
     conditions.append("app = coalesce(:app, app) AND month = coalesce(:month, month)")
     for name, column in (("issuer_tax_id", "issuer"), ("subject", "subject")):
         if name in filters:
@@ -122,11 +133,8 @@ def _entries(
             values[name] = as_json(filters[name])
     if after:
         conditions.append(f"({position}) > ({', '.join(f':after{n}' for n in range(len(after)))})")
-    query = f"""
-        SELECT subject, seq, reason, since, deadline, book, number, issued, {position} FROM (
-            SELECT *, {_REASON} AS reason, {_DUE} AS deadline FROM {_WITH_CLASHES if clashes else "attention"})
-        WHERE {" AND ".join(conditions)} ORDER BY {position}"""
-    return (_Entry(list(row[8:]), *row[:8]) for row in db.execute(query, values))
+    table = f"SELECT *, {_REASON} AS reason, {_DUE} AS deadline FROM {_WITH_CLASHES if clashes else 'attention'}"
+    return f"FROM ({table}) WHERE {' AND '.join(conditions)}", values
 
 
 def _is_shown(db: Connection, one: _Entry, shows: Shows) -> bool:

@@ -7,11 +7,11 @@ from sqlite3 import Connection
 from typing import Any
 
 from fiscalstream import subjects
-from fiscalstream.lifecycle.books import IMPORTED, NO_NUMBER, TEST, BookId
+from fiscalstream.lifecycle.books import IMPORTED, NO_NUMBER, TEST, UNUSED, BookId
 from fiscalstream.times import to_millis
 from streams.queries.views.base import Entries, Position, as_json
 from streams.queries.views.imports import STANDS
-from streams.store.row import document_in
+from streams.store.row import document_as_json, document_in
 
 _EACH = "(SELECT value FROM json_each(?))"
 _IS_REAL = f"standing != '{TEST}'"
@@ -87,42 +87,72 @@ def numbers(
 ) -> Entries:
     """The entries of every month from `low` to `high`. Those of the month `documents_of` come with their documents."""
     for position, value in _numbers(db, after, names, low, high, f"CASE month WHEN ?1 THEN {_ROW} END", documents_of):
-        yield position, value and as_json(document_in(value))
+        yield position, value and document_as_json(value)
 
 
-def numbers_with_contents(db: Connection, after: Position | None, names: list[str], low: int, high: int) -> Entries:
-    """The same entries. One whose XML is held comes with that XML's total and direction, as JSON."""
+def numbers_with_contents(
+    db: Connection, after: Position | None, names: list[str], low: int, high: int, only: list[int] | None = None
+) -> Entries:
+    """The same entries, or those of `only` these numbers. One whose XML is held has its total and direction."""
     contents = "(SELECT json_array(total, direction) FROM contents c WHERE c.seq = n.seq AND c.key = n.key)"
-    return _numbers(db, after, names, low, high, contents, None)
+    if only is None:
+        return _numbers(db, after, names, low, high, contents, None)
+    return _numbers(db, after, names, low, high, contents, as_json(only), "number IN (SELECT value FROM json_each(?1))")
 
 
 def _numbers(
-    db: Connection, after: Position | None, names: list[str], low: int, high: int, item: str, argument: str | None
+    db: Connection,
+    after: Position | None,
+    names: list[str],
+    low: int,
+    high: int,
+    item: str,
+    argument: str | None,
+    condition: str = "1",
 ) -> Entries:
     query = f"""
         SELECT number, key, seq, month, standing, key_only, {item} FROM numbers n
-        WHERE book = ?2 AND (number, key, seq, month, standing) > (?, ?, ?, ?, ?) AND number <= ? AND {_IS_REAL}
-        ORDER BY number, key, seq, month, standing"""
+        WHERE book = ?2 AND (number, key, seq, month, standing) > (?3, ?4, ?5, ?6, ?7) AND number <= ?8
+        AND {_IS_REAL} AND {condition} ORDER BY number, key, seq, month, standing"""
     start = after[:5] if after else (low, "", 0, "", "")
     found = [db.execute(query, (argument, name, *start, high)) for name in names]
     for *position, value in found[0] if len(found) == 1 else heapq.merge(*found, key=lambda entry: entry[:5]):
         yield position, value
 
 
+def number_ahead(db: Connection, names: list[str], low: int, entries: int) -> Iterator[int]:
+    """The number that is so many entries past `low`."""
+    query = "SELECT number FROM numbers WHERE book = ? AND number >= ? ORDER BY number LIMIT 1 OFFSET ?"
+    return (found for name in names for (found,) in db.execute(query, (name, low, entries)))
+
+
+def number_groups(
+    db: Connection, names: list[str], low: int, high: int, month: str, with_contents: bool
+) -> Iterator[tuple[Any, ...]]:
+    """Entries that are alike: whether they are of the month, their standing, whether their XML is held, its direction,
+    and as JSON their numbers and their totals."""
+    joined = "c.seq = n.seq AND c.key = n.key" if with_contents else "0"
+    query = f"""
+        SELECT month = ?, standing, c.seq IS NOT NULL, direction, json_group_array(number), json_group_array(total)
+        FROM numbers n LEFT JOIN contents c ON {joined}
+        WHERE book = ? AND number BETWEEN ? AND ? AND {_IS_REAL} GROUP BY 1, 2, 3, 4"""
+    return (group for name in names for group in db.execute(query, (month, name, low, high)))
+
+
 def holders(db: Connection, seqs: list[int]) -> Iterator[tuple[int, str]]:
     """The documents that the books' entries name by these."""
     query = f"SELECT d.seq, value FROM documents d JOIN rows ON rows.id = d.row WHERE d.seq IN {_EACH}"
-    return ((seq, as_json(document_in(value))) for seq, value in db.execute(query, (as_json(seqs),)))
+    return ((seq, document_as_json(value)) for seq, value in db.execute(query, (as_json(seqs),)))
 
 
-def number_uses(db: Connection, wanted: list[list[Any]]) -> Iterator[tuple[int, str, int | None]]:
-    """Takes a tag, a book and a number of each. Gives the tag, with each key's standing and time of authorization."""
+def number_uses(db: Connection, wanted: dict[str, list[int]]) -> Iterator[tuple[str, int, str, int | None]]:
+    """Takes numbers by book. Gives each book and number that a key has, with its standing and time of authorization."""
     query = f"""
-        SELECT json_extract(one.value, '$[0]'), standing, {_ROW}, n.key FROM json_each(?) one CROSS JOIN numbers n
-        ON book = json_extract(one.value, '$[1]') AND number = json_extract(one.value, '$[2]')
-        WHERE NOT key_only AND standing != 'attempt' AND {_IS_REAL}"""
-    for tag, standing, value, key in db.execute(query, (as_json(wanted),)):
-        document = document_in(value)
-        holder = next((other for other in document["other_keys"] if other["access_key"] == key), document)
-        at = holder["authorized_at"] or holder["issued_at"]
-        yield tag, standing, at and to_millis(at)
+        SELECT number, standing, {_ROW}, n.key FROM numbers n
+        WHERE book = ? AND number IN {_EACH} AND NOT key_only AND standing NOT IN {UNUSED} AND {_IS_REAL}"""
+    for book, asked in wanted.items():
+        for number, standing, value, key in db.execute(query, (book, as_json(asked))):
+            document = document_in(value)
+            holder = next((other for other in document["other_keys"] if other["access_key"] == key), document)
+            at = holder["authorized_at"] or holder["issued_at"]
+            yield book, number, standing, at and to_millis(at)

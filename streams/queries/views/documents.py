@@ -2,11 +2,10 @@
 
 from sqlite3 import Connection
 
-from fiscalstream.lifecycle.fields import State
 from fiscalstream.lifecycle.keys import numbered
 from streams.queries.views.base import SKIPPED, Entries, Position, as_json, newest_first
 from streams.store import terms
-from streams.store.row import document_in
+from streams.store.row import document_as_json, document_in
 
 _FEW = 2000  # matches in a partition, which are quicker to sort than to find by a walk through time
 
@@ -14,7 +13,7 @@ _FEW = 2000  # matches in a partition, which are quicker to sort than to find by
 def documents(db: Connection, after: Position | None, filters: terms.Wanted) -> Entries:
     """Newest first, by when each first appeared."""
     for seq, value in newest_first(db, "documents", "document_terms", after, filters):
-        yield [-seq], _item(document_in(value), filters)
+        yield [-seq], _item(value, filters)
 
 
 def documents_updated(db: Connection, after: Position | None, filters: terms.Wanted, since: int) -> Entries:
@@ -29,11 +28,14 @@ def documents_updated(db: Connection, after: Position | None, filters: terms.Wan
         row = f"CASE WHEN EXISTS (SELECT 1 FROM document_terms(:terms) WHERE rowid = d.seq) THEN {row} END"
     query = f"SELECT updated, d.seq, {row} FROM {source} WHERE (updated, d.seq) > (:updated, :seq) ORDER BY 1, 2"
     for updated, seq, value in db.execute(query, values):
-        yield [updated, seq], _item(document_in(value), filters) if value else SKIPPED
+        yield [updated, seq], _item(value, filters) if value else SKIPPED
 
 
-def _item(document: State, filters: terms.Wanted) -> object:
+def _item(row: bytes, filters: terms.Wanted) -> object:
     """The index would also match one key's number with another key's series, and an id in another letter case."""
+    if "id" not in filters and "number" not in filters:
+        return document_as_json(row)
+    document = document_in(row)
     if "id" in filters and document["id"] not in ([filters["id"]] if isinstance(filters["id"], str) else filters["id"]):
         return SKIPPED
     if document["other_keys"] and "number" in filters and "series" in filters:

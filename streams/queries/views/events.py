@@ -70,9 +70,8 @@ def notices(
 
 def emails(db: Connection, ids: list[str]) -> Iterator[list[Any]]:
     """Those sent or failed for documents of these ids, each as an `Email`."""
-    wanted = {"event_type": [SENT, FAILED], "document_id": ids}
-    rows = (decode(value) for _, value in newest_first(db, "notices", "notice_terms", None, wanted))
-    return (list(read_email(row.notice_head(), row.delivery)) for row in rows)
+    rows = (decode(value) for _, value in newest_first(db, "notices", "notice_terms", None, {"document_id": ids}))
+    return (list(read_email(row.notice_head(), row.delivery)) for row in rows if row.event_type in (SENT, FAILED))
 
 
 def dead_letters(

@@ -7,7 +7,7 @@ from streams.queries.views.base import as_json
 from streams.store import terms
 
 _OF_APP = "app = coalesce(:app, app)"
-_COUNTS = f"SELECT app, kind, status, n FROM counts WHERE {_OF_APP}"
+_COUNTS = f"SELECT app, kind, status, sum(n) FROM counts WHERE {_OF_APP} AND {{}} GROUP BY 1, 2, 3"
 
 
 def totals(db: Connection, first_hour: int, app: str | None = None) -> list[dict[str, Any]]:
@@ -15,23 +15,19 @@ def totals(db: Connection, first_hour: int, app: str | None = None) -> list[dict
     found = {
         "last": db.execute(f"SELECT app, event_type, at FROM last_events WHERE {_OF_APP}", values).fetchall(),
         "hourly": db.execute(f"SELECT app, hour, n FROM hourly WHERE hour >= :hour AND {_OF_APP}", values).fetchall(),
-        "counts": db.execute(_COUNTS, values).fetchall(),
+        "counts": db.execute(_COUNTS.format(1), values).fetchall(),
         "dead_letters": db.execute(f"SELECT count(*) FROM dead_letters WHERE {_OF_APP}", values).fetchone()[0],
     }
     return [found]
 
 
 def totals_of_issuers(db: Connection, app: str | None, issuers: list[str]) -> list[dict[str, Any]]:
-    """Counted in the inverted index. Arrivals and dead letters are not kept by issuer, so there are none."""
-    counts = []
-    for of, kind, status, _ in db.execute(_COUNTS + " AND n", {"app": app}).fetchall():
-        if kind == "notice":
-            counts.append((of, kind, status, _notices_of(db, of, issuers)))
-        else:
-            wanted = terms.query({"issuer_tax_id": issuers, "app": of, "kind": kind, "status": status})
-            counts.append(
-                (of, kind, status, *db.execute("SELECT count(*) FROM document_terms(?)", (wanted,)).fetchone())
-            )
+    """Arrivals and dead letters are not kept by issuer, so there are none."""
+    query = _COUNTS.format("(kind = 'notice' OR issuer IN (SELECT value FROM json_each(:issuers)))")
+    counts = [
+        (of, kind, status, _notices_of(db, of, issuers) if kind == "notice" else n)
+        for of, kind, status, n in db.execute(query, {"app": app, "issuers": as_json(issuers)}).fetchall()
+    ]
     return [{"last": [], "hourly": [], "counts": counts, "dead_letters": 0}]
 
 

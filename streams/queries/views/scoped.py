@@ -49,7 +49,12 @@ def _kept(entries: Entries, is_shown: Callable[[Position, Any], bool]) -> Entrie
 def _documents(view: ListView, scope: Scope, db: Connection, after: Position | None, **of: Any) -> Entries:
     if (filters := _narrowed(scope, of["filters"])) is not None:
         found = view(db, after, **of | {"filters": filters})
-        yield from _kept(found, lambda _, item: scope.has_document(orjson.loads(item)))
+        yield from _kept(found, lambda _, item: _has_one_key(item) or scope.has_document(orjson.loads(item)))
+
+
+def _has_one_key(item: str) -> bool:
+    """Then the filter or the book that found the document has put it in the scope. False may be wrong."""
+    return item.count('"other_keys":') == item.count('"other_keys":[]')
 
 
 def _history(scope: Scope, db: Connection, after: Position | None, subject: str) -> Entries:
@@ -118,6 +123,8 @@ def _holders(scope: Scope, db: Connection, seqs: list[int]) -> Iterator[tuple[in
 
 
 def _without_others_keys(scope: Scope, item: str) -> str:
+    if scope.issuers is None or _has_one_key(item):
+        return item
     document = orjson.loads(item)
     if scope.has_document(document):
         return item
@@ -126,8 +133,8 @@ def _without_others_keys(scope: Scope, item: str) -> str:
     )
 
 
-def _of_numbers(view: SetView, scope: Scope, db: Connection, wanted: list[list[Any]]) -> Iterable[Any]:
-    return view(db, [one for one in wanted if scope.has_book(one[1])])
+def _of_numbers(view: SetView, scope: Scope, db: Connection, wanted: dict[str, list[int]]) -> Iterable[Any]:
+    return view(db, {book: numbers for book, numbers in wanted.items() if scope.has_book(book)})
 
 
 def _has_book(scope: Scope, name: str, *_: object) -> bool:
@@ -188,6 +195,8 @@ SETS: dict[str, SetView] = {
     "key_statuses": _key_statuses,
     "known_keys": _known_keys,
     "month_bounds": partial(_of_books, books.month_bounds),
+    "number_ahead": partial(_of_books, books.number_ahead),
+    "number_groups": partial(_of_books, books.number_groups),
     "number_before": partial(_of_books, books.number_before),
     "number_bounds": partial(_of_books, books.number_bounds),
     "number_uses": partial(_of_numbers, books.number_uses),

@@ -13,7 +13,7 @@ CONTENT_TYPE = "text/csv; charset=utf-8"
 # begin in the middle of a value.
 _BREAK, _FORMULA = r"[;\t\r\n]", r"""[ "\0]*[=+\-@]"""
 _before_formula = re.compile(rf"(?:^|(?<={_BREAK}))(?={_FORMULA})")
-_has_formula = re.compile(_BREAK + _FORMULA).search
+_has_formula = re.compile("\n" + _FORMULA).search  # much quicker with one known character to look for
 
 
 async def encode(batches: AsyncIterable[list[list[str]]]) -> AsyncGenerator[bytes, None]:
@@ -32,4 +32,5 @@ def _lines(rows: list[list[str]]) -> bytes:
 
 def _defused(row: list[str]) -> list[str]:
     """Searches the whole row first: nearly none has a formula, and that costs a tenth of a search per cell."""
-    return [_before_formula.sub("'", cell) for cell in row] if _has_formula("\n" + "\n".join(row)) else row
+    text = "\n".join(["", *row]).replace(";", "\n").replace("\t", "\n").replace("\r", "\n")
+    return [_before_formula.sub("'", cell) for cell in row] if _has_formula(text) else row
