@@ -34,6 +34,10 @@ def _python(peer: str, script: str, *arguments: str) -> list[str]:
     return [python, str(PEERS / script), *arguments]
 
 
+def quix_small() -> list[str]:
+    return _python("quix", "quix_small.py")
+
+
 def kafka_streams(main_class: str = "StreamsSmall") -> list[str]:
     jars = class_path(f"org.apache.kafka:kafka-streams:{KAFKA_VERSION}+org.slf4j:slf4j-simple:1.7.36")
     classes = _INSTALLED / "kafka-streams"
@@ -48,7 +52,7 @@ OURS = Contender("ours", "Fiscalstream", True, None)
 CONTENDERS = (
     OURS,
     Contender("quix_whole", "Quix Streams with our library", True, lambda: _python("quix", "quix_whole.py")),
-    Contender("quix", "Quix Streams", False, lambda: _python("quix", "quix_small.py")),
+    Contender("quix", "Quix Streams", False, quix_small),
     Contender("kafka_streams", "Kafka Streams", False, kafka_streams, warm_up=5),
     Contender(
         "faust",

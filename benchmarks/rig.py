@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple, Self
 from aiokafka import TopicPartition
 
 from benchmarks import checks, meters
-from benchmarks.contenders import ROOT
+from benchmarks.contenders import PEERS, ROOT
 from benchmarks.traffic import Traffic, as_received
 from fiscalstream.errors import TryAgainError
 from fiscalstream.kafka import records
@@ -36,6 +37,11 @@ class Bench(NamedTuple):
     broker: Service
     runs: int
     is_quick: bool
+
+    @property
+    def turns(self) -> int:
+        """Runs beside a peer. A ratio has the noise of two figures."""
+        return self.runs if self.is_quick else self.runs + 2
 
     def size(self, full: int, quick: int) -> int:
         return quick if self.is_quick else full
@@ -103,6 +109,9 @@ class Rig(Stack):
     def launch_peer(self, name: str, command: list[str]) -> Service:
         self.services.append(Peer(name, self.root / name, environment(**self.variables), command))
         return self.services[-1]
+
+    def launch_bare_aiohttp(self) -> Service:
+        return self.launch_peer("aiohttp", [sys.executable, str(PEERS / "bare_aiohttp.py"), "{port}"])
 
     async def work_off(
         self, worker: Service, webhooks: Iterable[Webhook], small_job: checks.SmallJob | None = None

@@ -2,20 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from statistics import median
 
 from benchmarks import sizing
 from benchmarks.contenders import CONTENDERS
 from benchmarks.parts.failover import EVENTS, GROUPS
+from benchmarks.parts.interfaces import INTERFACES
 from benchmarks.parts.latency import RATES
-from benchmarks.ratios import QUERIES, RATIOS
+from benchmarks.parts.queries import LOOK_UPS, PAGES
+from benchmarks.ratios import RATIOS
 from benchmarks.results import Results
 
 _BYTES = {"TB": 1e12, "GB": 1e9, "MB": 1e6}
+_TOKENS = {"": "", "_scoped": ", scoped"}
 _TIMES = {"days": 86_400, "h": 3600, "min": 60, "s": 1}
 
 
 def number(value: float) -> str:
-    return f"{value:z,.{0 if abs(value) >= 20 else 1 if abs(value) >= 3 else 2}f}"
+    return f"{value:z,.{0 if abs(value) >= 20 or value % 1 == 0 else 1 if abs(value) >= 3 else 2}f}"
 
 
 def _in_units(value: float, units: dict[str, float]) -> str:
@@ -29,10 +33,14 @@ def _table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def _spread(runs: list[float]) -> str:
+    """The median, with the range where the runs differ."""
+    low, high = number(min(runs)), number(max(runs))
+    return number(median(runs)) + (f" ({low} to {high})" if low != high else "")
+
+
 def _cell(results: Results, name: str) -> str:
-    """The figure, with the range of its runs where they differ."""
-    low, high = (number(end(results.runs(name))) for end in (min, max))
-    return number(results[name]) + (f" ({low} to {high})" if low != high and not name.endswith("peak_mib") else "")
+    return number(results[name]) if name.endswith("peak_mib") else _spread(results.runs(name))
 
 
 def _grid(results: Results, rows: dict[str, str], columns: dict[str, str]) -> str:
@@ -55,7 +63,7 @@ def _hardware(results: Results) -> str:
 
 
 def _ratios(results: Results) -> str:
-    rows = ([ratio.label, number(ratio.value(results))] for ratio in RATIOS if ratio.part in results.parts)
+    rows = ([ratio.label, _spread(ratio.values(results))] for ratio in RATIOS if ratio.part in results.parts)
     return _table(["", "Ratio"], rows)
 
 
@@ -102,6 +110,8 @@ def _latency(results: Results) -> str:
     }
     return (
         f"{_upright(results, {f'{rate:,} a second': f'latency.at_{rate}' for rate in RATES}, rows)}\n\n"
+        f"At {RATES[0]} a second, Quix Streams takes {_cell(results, 'latency.quix.cpu_us')} µs of CPU per delivery for "
+        f"the small job, and bare aiohttp {_cell(results, 'latency.aiohttp.cpu_us')}. "
         f"At rest the ingress uses {results['latency.idle.ingress_percent']:.1f}% of a core "
         f"and the worker {results['latency.idle.worker_percent']:.1f}%."
     )
@@ -123,11 +133,18 @@ def _waiting(results: Results) -> str:
 def _queries(results: Results) -> str:
     columns = [(size, rank) for size in ("small", "large") for rank in ("p50", "p99")]
     head = [f"{rank} at {number(results[f'queries.{size}.documents'])}" for size, rank in columns]
+    queries = LOOK_UPS | {name: "First page by " + " and ".join(filters) for name, filters in PAGES.items()}
     rows = (
         [label, *(number(results[f"queries.{size}.{name}_{rank}_ms"]) for size, rank in columns)]
-        for name, label in QUERIES.items()
+        for name, label in queries.items()
     )
     return _table(["Milliseconds, by documents held", *head], rows)
+
+
+def _interfaces(results: Results) -> str:
+    sizes = {size: number(results[f"queries.{size}.documents"]) for size in ("small", "large")}
+    columns = {head + note: f"queries.{size}{of}" for size, head in sizes.items() for of, note in _TOKENS.items()}
+    return _upright(results, columns, {label: f"{name}_ms" for name, (label, _) in INTERFACES.items()})
 
 
 def _export(results: Results) -> str:
@@ -222,6 +239,7 @@ SECTIONS: dict[str, tuple[tuple[str, ...], Callable[[Results], str]]] = {
     "latency": (("latency",), _latency),
     "waiting": (("waiting",), _waiting),
     "queries": (("queries",), _queries),
+    "interfaces": (("queries",), _interfaces),
     "export": (("export",), _export),
     "backup": (("backup",), _backup),
     "failover": (("failover",), _failover),

@@ -1,10 +1,8 @@
 """Our ingress and bare aiohttp take turns at the same requests, as fast as they answer."""
 
-import sys
 from collections import Counter
 
 from benchmarks import checks, meters
-from benchmarks.contenders import PEERS
 from benchmarks.load import Load
 from benchmarks.meters import Figures
 from benchmarks.rig import Bench, Rig
@@ -17,7 +15,7 @@ async def measure(bench: Bench) -> Figures:
     figures, documents = Figures(), bench.size(20_000, 2_000)
     bodies: Counter[bytes] = Counter()
     async with Rig(bench) as rig:
-        bare = rig.launch_peer("aiohttp", [sys.executable, str(PEERS / "bare_aiohttp.py"), "{port}"])
+        bare = rig.launch_bare_aiohttp()
         servers = {"ours": rig.launch("ingress"), "aiohttp": bare}
         await rig.ready(*servers.values())
         for run in range(bench.runs + 1):  # the first warms up

@@ -41,6 +41,7 @@ INTERFACES = {
     "list_command": ("`fiscalstream list`", "list --status canceled"),
 }
 _SAMPLES = 3
+_GOOD = {"status": 200, "is empty": False}
 
 
 async def measure(rig: Rig, figures: Figures, size: str, subject: str, key: str) -> None:
@@ -67,6 +68,3 @@ async def _get(rig: Rig, path: str, headers: dict[str, str]) -> float:
     seconds = time.perf_counter() - began
     checks.same(f"answers to {path}", {"status": answer.status, "is empty": b'"items":[]' in body}, _GOOD)
     return seconds
-
-
-_GOOD = {"status": 200, "is empty": False}

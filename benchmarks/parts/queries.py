@@ -1,4 +1,4 @@
-"""Look-ups and first pages at two sizes, and then a month's export from the same load."""
+"""Look-ups, first pages and every other way to read, at two sizes, and then a month's export from the same load."""
 
 import time
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from yarl import URL
 
 from benchmarks import checks, meters, waits
 from benchmarks.meters import Figures
-from benchmarks.parts import export
+from benchmarks.parts import export, interfaces
 from benchmarks.rig import Bench, Rig
 from benchmarks.traffic import DECEMBER, NOVEMBER, as_received
 from tests.support.stack import AUTH
@@ -56,6 +56,8 @@ async def measure(bench: Bench, *, with_queries: bool, with_export: bool) -> dic
                 size, samples = "large" if n == _DAYS else "small", bench.size(1000, 100)
                 for name, questions in _questions(known, samples).items():
                     queries.add(size, **waits.spread(name, await _timed(rig, questions)))
+                one = next(one for one in reversed(known) if interfaces.ISSUER in one.access_key)
+                await interfaces.measure(rig, queries, size, one.subject, one.access_key)
                 queries.add(size, documents=n * day_size, peak_mib=meters.peak_mib(rig.worker))
         await rig.worked_off(rig.worker)
         parts = {"queries": queries} if with_queries else {}

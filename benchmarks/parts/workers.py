@@ -31,14 +31,14 @@ async def measure(bench: Bench) -> Figures:
             service = rig.launch_peer(contender.name, contender.install()) if contender.install else ours.service
             entrants.append(await _warmed_up(bench, contender, rig, service))
 
-        for run in range(bench.runs):
+        for run in range(bench.turns):
             for contender, rig, service, days, small_job in entrants:
                 cost = await rig.work_off(service, days[run].webhooks, small_job)
                 figures.add(contender.name, **cost, documents=len(days[run].cases), deliveries=len(days[run].webhooks))
         for contender, _, service, _, _ in entrants:
             figures.add(contender.name, peak_mib=meters.peak_mib(service))
         figures.add("disk", **ours.stop())
-        for _ in range(bench.runs):
+        for _ in range(bench.turns):
             figures.add("restore", **await ours.restore())
 
         for contender, rig, _, _, small_job in entrants:
@@ -53,7 +53,7 @@ async def _warmed_up(bench: Bench, contender: Contender, rig: Rig, service: Serv
     documents = bench.size(20_000, 4_000)
     small_job = None if contender.does_whole_job else checks.SmallJob()
     # Drawn before the warm-up, whose size differs, so that all get the same days.
-    days = [rig.traffic.day(min(documents, contender.most_documents)) for _ in range(bench.runs)]
+    days = [rig.traffic.day(min(documents, contender.most_documents)) for _ in range(bench.turns)]
     await eventually(lambda: contender.ready_when in service.log or not service.alive)
     await rig.work_off(service, rig.traffic.day(int(documents * contender.warm_up)).webhooks, small_job)
     return _Entrant(contender, rig, service, days, small_job)

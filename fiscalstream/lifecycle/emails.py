@@ -45,7 +45,7 @@ class Email(NamedTuple):
 
 
 def read_email(notice: State, delivery: Delivery) -> Email:
-    occurred = read_time(values.parse_exactly(delivery.body).get("occurred_at"))
+    occurred = read_time(values.parse(delivery.body).get("occurred_at"))
     at = to_millis(write_time(occurred) if occurred else delivery.received_at)
     names = notice["app"], notice["kind"], notice["document_id"], notice["access_key"]
     return Email(*names, at, notice["event_type"] == SENT, notice["event_id"])

@@ -25,11 +25,10 @@ async def unsettled(router: Views, entries: Linked) -> Linked:
     rejections = {n: link["rejection"] for n, link in enumerate(links) if "rejection" in link}
     failures = {n: Email(*link["email"]) for n, link in enumerate(links) if "email" in link}
     settled = await _rejections(router, rejections) if rejections else set()
-    for some in _in_parts(failures):
-        by_id = defaultdict(list)
-        for email in map(Email._make, await router.collect("emails", ids=_ids(some))):
-            by_id[email.document_id].append(email)
-        settled.update(n for n, failed in some.items() if any(one.ends(failed) for one in by_id[failed.document_id]))
+    by_id = defaultdict(list)
+    for email in map(Email._make, await router.collect("emails", ids=_ids(failures)) if failures else ()):
+        by_id[email.document_id].append(email)
+    settled.update(n for n, failed in failures.items() if any(one.ends(failed) for one in by_id[failed.document_id]))
     return [entry for n, entry in enumerate(entries) if n not in settled]
 
 

@@ -5,9 +5,9 @@ asked for the entries only of those that the rules have to look at.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, compress
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -30,11 +30,12 @@ class Amounts:
         self.by_direction: defaultdict[str, Decimal] = defaultdict(Decimal)  # of the valid ones whose XML is held
         self.without_xml = 0
 
-    def add(self, status: str, direction: str | None, totals: list[str | None], *, has_xml: bool) -> None:
-        if not has_xml:
-            self.without_xml += len(totals)
-        elif direction and status in VALID and any(totals):
-            self.by_direction[direction] += sum(map(Decimal, filter(None, totals)))
+    def add(self, status: str, directions: Sequence[str | None], totals: Sequence[str | None]) -> None:
+        """A key whose XML is not held has no direction."""
+        self.without_xml += directions.count(None)
+        for direction in filter(None, set(directions)) if status in VALID else ():
+            if amounts := [total for its, total in zip(directions, totals, strict=True) if total and its == direction]:
+                self.by_direction[direction] += sum(map(Decimal, amounts))
 
 
 class _Group(NamedTuple):
@@ -42,10 +43,8 @@ class _Group(NamedTuple):
 
     is_of_month: bool
     standing: str
-    has_xml: bool
-    direction: str | None
     numbers: list[int]
-    totals: list[str | None]
+    contents: list[list[str | None]]  # directions and totals, if asked for
 
 
 async def summary_of(
@@ -80,7 +79,7 @@ async def summary_of(
 async def _add_window(router: Views, book: StoredBook, summary: MonthSummary, amounts: Amounts | None) -> None:
     asked: dict[str, Any] = {"names": book.names, "low": book.low, "high": book.high, "month": summary.month}
     found = await router.collect("number_groups", **asked, with_contents=amounts is not None)
-    groups = [_Group._make([*group[:4], *map(orjson.loads, group[4:])]) for group in found]
+    groups = [_Group(one[0], one[1], orjson.loads(one[2]), [*map(orjson.loads, one[3:])]) for one in found]
     used = [group for group in groups if group.standing not in UNUSED]
     counted = [group for group in used if group.is_of_month]
     plain, of_others = _numbers_in(counted), _numbers_in(group for group in used if not group.is_of_month)
@@ -89,14 +88,13 @@ async def _add_window(router: Views, book: StoredBook, summary: MonthSummary, am
         shared.update(n for n, uses in Counter(chain(*(group.numbers for group in counted))).items() if uses > 1)
     only_tried = _numbers_in(group for group in groups if group.standing in UNUSED) - plain - of_others
 
-    for group in counted:
-        totals = group.totals
-        if not shared.isdisjoint(group.numbers):
-            totals = [total for number, total in zip(group.numbers, totals, strict=True) if number not in shared]
-        if totals:
-            summary.counts[status_of(group.standing)] += len(totals)
-            if amounts:
-                amounts.add(status_of(group.standing), group.direction, totals, has_xml=group.has_xml)
+    for _, standing, numbers, contents in counted:
+        columns: list[list[Any]] = [numbers, *contents]
+        if not shared.isdisjoint(numbers):
+            columns = [[*compress(column, (number not in shared for number in numbers))] for column in columns]
+        summary.counts += Counter({status_of(standing): len(columns[0])})
+        if amounts:
+            amounts.add(status_of(standing), *columns[1:])
 
     steps: list[tuple[int, Any]] = [(run[0], (*run, True)) for run in ranges.of(plain - shared if shared else plain)]
     steps += [(run[0], (*run, False)) for run in ranges.of(of_others - shared)]
@@ -119,7 +117,7 @@ def _add_number(summary: MonthSummary, amounts: Amounts | None, entries: list[Si
     for one in used_keys(entries):
         if amounts and one.month == summary.month:
             total, direction = orjson.loads(one.more) if one.more else (None, None)
-            amounts.add(one.status, direction, [total], has_xml=one.more is not None)
+            amounts.add(one.status, [one.more and (direction or "")], [total])
 
 
 def _merit(void: State) -> tuple[int, str, str]:

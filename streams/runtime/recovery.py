@@ -23,10 +23,11 @@ from streams.processor import checkpoint
 from streams.runtime.assignment import Assignment, Report, acceptable_lag
 from streams.runtime.fatal import exit_on_error, refusing_if_forbidden
 from streams.runtime.membership import Membership
-from streams.runtime.workarounds.fetch import FETCH_OPTIONS, FETCH_WAIT_SECONDS, fetch
+from streams.runtime.workarounds.fetch import FETCH_OPTIONS, FETCH_WAIT_SECONDS, SMALL_FETCH, fetch
 from streams.store.store import Store
 
 _SLICE_ROWS = 200  # about 20 ms of work, which is how long a running partition or a query waits for its turn
+_STANDBY_GAP_SECONDS = 0.1  # after a small fetch: nobody waits for a standby, and larger ones cost less
 _REBALANCE_GAP_SECONDS = 1.5  # so that the pauses of two rebalances do not add up
 
 
@@ -110,11 +111,16 @@ class Recovery(recovery.Recovery):
                 return
             self._note_progress(assignment)
         if followed := restoring or assignment.standbys:  # deliveries wait for the former
-            await self._follow(consumer, followed)
+            if 0 < await self._follow(consumer, followed) < SMALL_FETCH and not restoring:
+                await self._rest(_STANDBY_GAP_SECONDS)
         else:
             consumer.pause(*self._changelog)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.signal_recovery_start.wait(), FETCH_WAIT_SECONDS)
+            await self._rest(FETCH_WAIT_SECONDS)
+
+    async def _rest(self, seconds: float) -> None:
+        """A rebalance ends it."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.signal_recovery_start.wait(), seconds)
 
     async def _adopt(self, assignment: Assignment) -> None:
         """Learns where the changelog ends, and frees the disk of the partitions that have gone elsewhere."""
@@ -146,8 +152,8 @@ class Recovery(recovery.Recovery):
             membership.has_caught_up = True
             log.info("Worker ready", partitions=sorted(assignment.actives))
 
-    async def _follow(self, consumer: Any, partitions: frozenset[int]) -> None:
-        """Applies the next rows of partitions that are not open."""
+    async def _follow(self, consumer: Any, partitions: frozenset[int]) -> int:
+        """Applies the next rows of partitions that are not open, and returns how many."""
         for n in partitions:
             if self._positions.get(n) != (end := self._store[n].progress.end):
                 consumer.seek(self._changelog[n], max(0, end - 1))  # the store compares that record with its last
@@ -159,6 +165,7 @@ class Recovery(recovery.Recovery):
             self._positions[place.partition] = self._store[place.partition].progress.end
             self._ends[place.partition] = consumer.highwater(place)
         await asyncio.sleep(0.001 if self._membership.running else 0)  # 0 would let other tasks take one step only
+        return sum(map(len, fetched.values()))
 
 
 class TableManager(manager.TableManager):

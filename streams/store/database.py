@@ -6,6 +6,7 @@ that it lacks when it is opened, so a new table or index restores nothing.
 
 import sqlite3
 from contextlib import closing
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
@@ -15,9 +16,10 @@ import zstandard
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.settings import MIB
 from streams.store import entries
-from streams.store.row import document_in
+from streams.store.row import decode, document_in
 
 MIGRATIONS = {int(script.name[:4]): script.read_text() for script in (files(__package__) / "migrations").iterdir()}
+_PAGE_BYTES = 8192
 
 
 class ForeignStoreError(Exception):
@@ -29,22 +31,39 @@ def open_for_writing(path: Path, installation_id: str, cache_bytes: int) -> sqli
     db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
     # NORMAL may lose the last commits with the power, never the file. The changelog has them.
     db.executescript(
-        "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; "
+        f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; "
         f"PRAGMA cache_size = {-cache_bytes // 1024}; PRAGMA wal_autocheckpoint = 2048; "
         f"PRAGMA journal_size_limit = {16 * MIB}"
     )
-    db.create_function("terms_of_document", 1, _terms_of_document)  # these, for a migration that indexes again
-    db.create_function("contents_of_document", 1, _contents_of_document)
-    db.create_function("count_of_document", 1, _count_of_document)
-    (layout,) = db.execute("PRAGMA user_version").fetchone()
-    for number, script in sorted(MIGRATIONS.items()):
-        if number > layout:
-            db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}")
-            db.execute(
-                "INSERT INTO installation SELECT ? WHERE NOT EXISTS (SELECT 1 FROM installation)", (installation_id,)
-            )
-            db.commit()
+    if not _layout(db):
+        with closing(sqlite3.connect(":memory:")) as new:
+            new.deserialize(_empty_store(max(MIGRATIONS)))
+            new.execute("INSERT INTO installation VALUES (?)", (installation_id,))
+            new.commit()
+            new.backup(db)
+    _migrate(db, max(MIGRATIONS))
     return db
+
+
+@cache
+def _empty_store(layout: int) -> bytes:
+    """Copying it is much quicker than running every migration, and a rebalance waits for new stores."""
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
+        db.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
+        _migrate(db, layout)
+        return db.serialize()
+
+
+def _layout(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _migrate(db: sqlite3.Connection, to: int) -> None:
+    for function in (_terms_of_document, _contents_of_document, _count_of_document, _email_in):
+        db.create_function(function.__name__.removeprefix("_"), 1, function)
+    for number, script in sorted(MIGRATIONS.items()):
+        if _layout(db) < number <= to:
+            db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
 
 
 def _terms_of_document(row: bytes) -> str:
@@ -64,6 +83,11 @@ def _count_of_document(row: bytes) -> str:
     return orjson.dumps(found and found.counted_as).decode()
 
 
+def _email_in(row: bytes) -> str | None:
+    email = entries.entries_of(decode(row)).email
+    return email and orjson.dumps(list(email)).decode()
+
+
 def open_for_reading(path: Path) -> sqlite3.Connection:
     db = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", isolation_level=None, check_same_thread=False, uri=True)
     db.execute("PRAGMA cache_size = -512")
@@ -74,8 +98,7 @@ def fault_of(path: Path, installation_id: str, *, check_pages: bool) -> str | No
     """Why the file cannot be used, if it cannot."""
     try:
         with closing(sqlite3.connect(path)) as db:
-            (layout,) = db.execute("PRAGMA user_version").fetchone()
-            if layout > max(MIGRATIONS):
+            if (layout := _layout(db)) > max(MIGRATIONS):
                 return "has the layout of a later release"
             if layout and db.execute("SELECT id FROM installation").fetchone() != (installation_id,):
                 return "belongs to another installation"

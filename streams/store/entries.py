@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fiscalstream import subjects
-from fiscalstream.lifecycle import actions, attention, books, facts, reports
+from fiscalstream.lifecycle import actions, attention, books, emails, facts, reports
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.lifecycle.fold import names_key
 from fiscalstream.tffiscal import access_key
@@ -29,6 +29,7 @@ class RowEntries:
     document: DocumentEntries | None = None  # None for a merged or withdrawn one too, which no list shows
     rejection: tuple[str, books.Entry] | None = None  # with its company
     notice_terms: str = ""
+    email: emails.Email | None = None
     imported_key: str = ""  # the access key that an imported result names
     voided: tuple[str, int, int, str] | None = None
     action: actions.Action | None = None
@@ -40,7 +41,9 @@ def entries_of(row: Row) -> RowEntries:
         case "event":
             return _of_event(row)
         case "notice":
-            return RowEntries(notice_terms=terms.of_notice(row.notice_head()))
+            head, is_email = row.notice_head(), row.event_type in (emails.SENT, emails.FAILED)
+            email = emails.read_email(head, delivery) if is_email else None
+            return RowEntries(notice_terms=terms.of_notice(head), email=email)
         case "voided" if isinstance(report := reports.parse(delivery.body), reports.RangeVoided):
             return RowEntries(voided=books.entry_of_void(delivery.app, report, delivery.received_at))
         case "action":

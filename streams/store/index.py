@@ -6,6 +6,8 @@ Changes gather in memory and are written together, in the transaction of the row
 import sqlite3
 from collections import Counter, defaultdict
 
+import orjson
+
 from fiscalstream.lifecycle import books
 from fiscalstream.lifecycle.actions import Dismissed, Expected
 from fiscalstream.times import to_millis
@@ -47,8 +49,11 @@ class Index:
             values = entry.key, seq, entry.standing == books.DOUBTFUL
             self._db.execute(INSERT_REJECTED_KEY, values)
 
-    def notice(self, seq: int, row_id: int, app: str, terms: str) -> None:
-        self._notices.append((seq, row_id, terms))
+    def notice(self, seq: int, row_id: int, app: str, found: RowEntries) -> None:
+        self._notices.append((seq, row_id, found.notice_terms))
+        if email := found.email:
+            values = seq, email.document_id, orjson.dumps(list(email)).decode()
+            self._db.execute("INSERT INTO emails VALUES (?, ?, ?)", values)
         self._counts[app, "notice", "", ""] += 1
 
     def dead_letter(self, seq: int, row_id: int, row: Row) -> None:

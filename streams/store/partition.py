@@ -205,7 +205,7 @@ class PartitionStore:
                 index.arrival(row)
             case "notice":
                 index.arrival(row)
-                index.notice(self._new_seq(row), self._last_id, row.delivery.app, entries.notice_terms)
+                index.notice(self._new_seq(row), self._last_id, row.delivery.app, entries)
                 if row.event_type == emails.FAILED:
                     index.attention.stale.add(row.subject)
             case "dead":

@@ -120,9 +120,9 @@ def test_growth_is_the_share_of_arrivals_that_a_queue_keeps(seconds_each, growth
     assert waits.growth(queue) == pytest.approx(growth)
 
 
-def test_a_ratio_divides_the_medians(tmp_path):
-    results = saved(tmp_path, workers={"ours.cpu_us": [90, 100, 900], "faust.cpu_us": [400], "quix.cpu_us": [49]})
-    assert [ratio.value(results) for ratio in RATIOS[:2]] == [100 / 400, 100 / 49]
+def test_a_ratio_divides_run_by_run_or_else_by_the_median(tmp_path):
+    results = saved(tmp_path, workers={"ours.cpu_us": [90, 100], "faust.cpu_us": [900, 200], "quix.cpu_us": [1, 5, 90]})
+    assert [ratio.values(results) for ratio in RATIOS[:2]] == [[0.1, 0.5], [18, 20]]
 
 
 def test_sizing_follows_from_the_figures(tmp_path):

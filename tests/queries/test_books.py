@@ -9,7 +9,8 @@ import pytest
 from fiscalstream import tax_ids
 from fiscalstream.errors import BadRequestError
 from fiscalstream.filters import AttentionFilters, BookFilters, DocumentFilters, IssuerFilters
-from streams.queries import books, router
+from fiscalstream.lifecycle import ranges
+from streams.queries import books, router, summaries
 from tests.support.build import ISSUER, at, key, result, verdict
 from tests.support.table import Table
 
@@ -21,6 +22,7 @@ USED = ("Autorizada", "Cancelada", "ContingenciaPendente", "302 - Uso Denegado")
 @pytest.fixture(autouse=True)
 def _small_pages(monkeypatch):
     monkeypatch.setattr(router, "_STREAM_PAGE", 3)
+    monkeypatch.setattr(summaries, "_WINDOW", 3)
 
 
 async def month(table, name="2026-12", **filters):
@@ -31,8 +33,8 @@ async def exported(table, name="2026-12", **filters):
     return [row async for page in books.rows(table.queries.router, name, IssuerFilters(**filters)) for row in page]
 
 
-def numbers(ranges):
-    return [n for low, high in ranges for n in range(low, high + 1)]
+def numbers(runs):
+    return [n for low, high in runs for n in range(low, high + 1)]
 
 
 def keyless(n, company="7001", **fields):
@@ -73,6 +75,12 @@ async def test_every_unused_number_is_in_exactly_one_month_and_every_used_key_in
         rows = await exported(table, name)
         assert [int(row["access_key"][25:34]) for row in rows] == used
         assert Counter(row["status"] for row in rows) == book["counts"]
+
+
+def test_a_set_of_numbers_becomes_the_fewest_ranges():
+    for seed in range(200):
+        some = set(Random(seed).choices(range(40), k=seed % 60))
+        assert ranges.of(some) == ranges.union((n, n) for n in some)
 
 
 @pytest.mark.parametrize(

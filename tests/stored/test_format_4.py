@@ -25,7 +25,7 @@ async def test_format_4_opens_whole_and_goes_on(tmp_path, kept):
 
 async def test_a_store_from_before_actions_is_migrated_in_place(table, tmp_path):
     await play_events(table)
-    expected = await answers(table)
+    expected, indexed = await answers(table), counts_and_emails(table)
     table.store.close()
     (tmp_path / "old" / "store").mkdir(parents=True)
     for path in (table.store.directory / "store").glob("*.sqlite3"):
@@ -35,7 +35,16 @@ async def test_a_store_from_before_actions_is_migrated_in_place(table, tmp_path)
                 copy_into(old, path)
     table.store = Store(tmp_path / "old", table.installation)
     assert await answers(table) == expected
-    assert all(expected[name] for name in ("attention", "names", "by_id"))
+    assert counts_and_emails(table) == indexed
+    assert all([*(expected[name] for name in ("attention", "names", "by_id")), *indexed])
+
+
+def counts_and_emails(table):
+    table.store.commit()
+    return [
+        sorted(found for store in table.store.values() for found in store._db.execute(f"SELECT * FROM {rows}"))
+        for rows in ("counts WHERE n", "emails")
+    ]
 
 
 def copy_into(old: sqlite3.Connection, path):
@@ -44,6 +53,7 @@ def copy_into(old: sqlite3.Connection, path):
     old.execute("DELETE FROM progress")
     for name in ("progress", "rows", "documents", "notices", "dead_letters", "issuers", "books", "numbers"):
         old.execute(f"INSERT INTO main.{name} SELECT * FROM new.{name}")
+    old.execute("INSERT INTO main.counts SELECT app, kind, status, sum(n) FROM new.counts GROUP BY 1, 2, 3")
     for part in ("data", "idx"):
         old.execute(f"INSERT OR REPLACE INTO main.notice_terms_{part} SELECT * FROM new.notice_terms_{part}")
     old.execute(

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
+import orjson
+
 from fiscalstream.lifecycle import emails
 from fiscalstream.lifecycle.attention import month_of
 from fiscalstream.lifecycle.books import TEST, UNUSED
@@ -155,6 +157,5 @@ def _notice(db: Connection, one: _Entry) -> Row:
 
 def _link(db: Connection, one: _Entry) -> dict[str, Any]:
     if one.why == "email_failed":
-        notice = _notice(db, one)
-        return {"email": list(emails.read_email(notice.notice_head(), notice.delivery))}
+        return {"email": orjson.loads(db.execute("SELECT email FROM emails WHERE seq = ?", (one.seq,)).fetchone()[0])}
     return {"rejection": [one.book, one.number, one.issued, one.why]} if one.book else {}

@@ -97,7 +97,7 @@ def numbers_with_contents(
     contents = "(SELECT json_array(total, direction) FROM contents c WHERE c.seq = n.seq AND c.key = n.key)"
     if only is None:
         return _numbers(db, after, names, low, high, contents, None)
-    return _numbers(db, after, names, low, high, contents, as_json(only), "number IN (SELECT value FROM json_each(?1))")
+    return _numbers(db, after, names, low, high, contents, as_json(only), is_listed=True)
 
 
 def _numbers(
@@ -108,12 +108,15 @@ def _numbers(
     high: int,
     item: str,
     argument: str | None,
-    condition: str = "1",
+    *,
+    is_listed: bool = False,
 ) -> Entries:
+    """With `is_listed`, the argument is the numbers that are wanted. The plus keeps SQLite from scanning a range."""
+    listed, number = ("number IN (SELECT value FROM json_each(?1))", "+number") if is_listed else ("1", "number")
     query = f"""
         SELECT number, key, seq, month, standing, key_only, {item} FROM numbers n
-        WHERE book = ?2 AND (number, key, seq, month, standing) > (?3, ?4, ?5, ?6, ?7) AND number <= ?8
-        AND {_IS_REAL} AND {condition} ORDER BY number, key, seq, month, standing"""
+        WHERE book = ?2 AND ({number}, key, seq, month, standing) > (?3, ?4, ?5, ?6, ?7) AND {number} <= ?8
+        AND {listed} AND {_IS_REAL} ORDER BY number, key, seq, month, standing"""
     start = after[:5] if after else (low, "", 0, "", "")
     found = [db.execute(query, (argument, name, *start, high)) for name in names]
     for *position, value in found[0] if len(found) == 1 else heapq.merge(*found, key=lambda entry: entry[:5]):
@@ -129,14 +132,18 @@ def number_ahead(db: Connection, names: list[str], low: int, entries: int) -> It
 def number_groups(
     db: Connection, names: list[str], low: int, high: int, month: str, with_contents: bool
 ) -> Iterator[tuple[Any, ...]]:
-    """Entries that are alike: whether they are of the month, their standing, whether their XML is held, its direction,
-    and as JSON their numbers and their totals."""
-    joined = "c.seq = n.seq AND c.key = n.key" if with_contents else "0"
-    query = f"""
-        SELECT month = ?, standing, c.seq IS NOT NULL, direction, json_group_array(number), json_group_array(total)
-        FROM numbers n LEFT JOIN contents c ON {joined}
-        WHERE book = ? AND number BETWEEN ? AND ? AND {_IS_REAL} GROUP BY 1, 2, 3, 4"""
-    return (group for name in names for group in db.execute(query, (month, name, low, high)))
+    """Entries that are alike: whether they are of the month, their standing, and their numbers as JSON.
+
+    With contents, so follow their directions, which are null where the XML is not held, and their totals.
+    """
+    lists, source = "json_group_array(number)", "numbers n"
+    if with_contents:
+        lists += ", json_group_array(CASE WHEN c.seq THEN coalesce(direction, '') END), json_group_array(total)"
+        source += " LEFT JOIN contents c ON c.seq = n.seq AND c.key = n.key"
+    found = f"SELECT month = ?1, standing, {lists} FROM {source} WHERE book = ?2 AND number BETWEEN ?3 AND ?4"
+    usual = "month = ?1 AND standing = 'authorized'"  # asked for apart, since grouping takes most of the time
+    query = f"{found} AND {usual} UNION ALL {found} AND NOT ({usual}) AND {_IS_REAL} GROUP BY 1, 2"
+    return (group for name in names for group in db.execute(query, (month, name, low, high)) if group[1])
 
 
 def holders(db: Connection, seqs: list[int]) -> Iterator[tuple[int, str]]:

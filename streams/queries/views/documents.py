@@ -20,15 +20,16 @@ def documents_updated(db: Connection, after: Position | None, filters: terms.Wan
     """By `updated_at`, oldest first. A document that changes meanwhile moves on, and is met again."""
     updated, seq = max(after or [since, 0], [since, 0])
     values = {"updated": updated, "seq": seq, "terms": terms.query(filters), "few": _FEW}
-    source, row = "documents d", "(SELECT value FROM rows WHERE id = d.row)"
+    source, row = "documents d", "d.row"
     count = "SELECT count(*) < :few FROM (SELECT 1 FROM document_terms(:terms) LIMIT :few)"
     if filters and db.execute(count, values).fetchone()[0]:
         source = "document_terms(:terms) found CROSS JOIN documents d ON d.seq = found.rowid"
     elif filters:
         row = f"CASE WHEN EXISTS (SELECT 1 FROM document_terms(:terms) WHERE rowid = d.seq) THEN {row} END"
     query = f"SELECT updated, d.seq, {row} FROM {source} WHERE (updated, d.seq) > (:updated, :seq) ORDER BY 1, 2"
-    for updated, seq, value in db.execute(query, values):
-        yield [updated, seq], _item(value, filters) if value else SKIPPED
+    for updated, seq, row_id in db.execute(query, values):
+        found = row_id and db.execute("SELECT value FROM rows WHERE id = ?", (row_id,)).fetchone()
+        yield [updated, seq], _item(found[0], filters) if found else SKIPPED
 
 
 def _item(row: bytes, filters: terms.Wanted) -> object:

@@ -9,7 +9,6 @@ import orjson
 
 from fiscalstream import subjects
 from fiscalstream.lifecycle import reports
-from fiscalstream.lifecycle.emails import FAILED, SENT, read_email
 from fiscalstream.lifecycle.events import DEAD_LETTER, KEY_JOINED, RULES_CHANGED
 from fiscalstream.lifecycle.facts import NO_TIME, Fact
 from fiscalstream.tffiscal.reader import payload_of, stored_fact
@@ -70,8 +69,8 @@ def notices(
 
 def emails(db: Connection, ids: list[str]) -> Iterator[list[Any]]:
     """Those sent or failed for documents of these ids, each as an `Email`."""
-    rows = (decode(value) for _, value in newest_first(db, "notices", "notice_terms", None, {"document_id": ids}))
-    return (list(read_email(row.notice_head(), row.delivery)) for row in rows if row.event_type in (SENT, FAILED))
+    query = "SELECT email FROM emails WHERE document_id IN (SELECT value FROM json_each(?))"
+    return (orjson.loads(email) for (email,) in db.execute(query, (as_json(ids),)))
 
 
 def dead_letters(

@@ -9,3 +9,12 @@ SELECT json_extract(one, '$[0]'), json_extract(one, '$[1]'), json_extract(one, '
 FROM (SELECT count_of_document(value) AS one, count(*) AS n FROM documents d CROSS JOIN rows ON rows.id = d.row GROUP BY 1);
 DROP TABLE counts;
 ALTER TABLE new_counts RENAME TO counts;
+
+-- The notices about e-mails, by the id of their document. `email` is emails.Email as JSON.
+CREATE TABLE emails (seq INTEGER PRIMARY KEY, document_id TEXT, email TEXT NOT NULL);
+CREATE INDEX emails_by_document ON emails (document_id);
+INSERT INTO emails SELECT seq, json_extract(email, '$[2]'), email FROM (
+    SELECT n.seq AS seq, email_in(value) AS email
+    FROM notice_terms('t' || lower(hex('email.')) || '*') found
+    CROSS JOIN notices n ON n.seq = found.rowid CROSS JOIN rows ON rows.id = n.row
+) WHERE email IS NOT NULL;
