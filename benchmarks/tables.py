@@ -110,7 +110,7 @@ def _latency(results: Results) -> str:
     }
     return (
         f"{_upright(results, {f'{rate:,} a second': f'latency.at_{rate}' for rate in RATES}, rows)}\n\n"
-        f"At {RATES[0]} a second, Quix Streams takes {_cell(results, 'latency.quix.cpu_us')} µs of CPU per delivery for "
+        f"At {RATES[0]} a second, Quix Streams takes {_cell(results, 'latency.quix.cpu_us')} µs per delivery for "
         f"the small job, and bare aiohttp {_cell(results, 'latency.aiohttp.cpu_us')}. "
         f"At rest the ingress uses {results['latency.idle.ingress_percent']:.1f}% of a core "
         f"and the worker {results['latency.idle.worker_percent']:.1f}%."

@@ -38,7 +38,7 @@ INTERFACES = {
     "keys_page": ("Console: its canceled keys", f"/console/month-documents?month={MONTH}&status=canceled&{_OF_ISSUER}"),
     "version_command": ("`fiscalstream --version`", "--version"),
     "get_command": ("`fiscalstream get`", "get {key}"),
-    "list_command": ("`fiscalstream list`", "list --status canceled"),
+    "list_command": ("`fiscalstream list`", "list --access-key {key}"),
 }
 _SAMPLES = 3
 _GOOD = {"status": 200, "is empty": False}

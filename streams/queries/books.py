@@ -1,5 +1,6 @@
 """A month's books and its rows for export, put together from all partitions by the rules in `lifecycle.books`."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -16,6 +17,7 @@ from streams.queries.router import Views
 from streams.queries.stored_books import StoredBook, numbers_of, stored_books
 from streams.queries.summaries import summary_of
 
+_ROWS_PER_TURN = 64  # a millisecond or two of the loop, of which a batch of deliveries needs a dozen turns
 _NAMES = ("subject", "app", "kind", "company_id", "id", "version", "updated_at")
 
 
@@ -34,10 +36,13 @@ async def summaries(router: Views, month: str, wanted: BookFilters) -> Listing:
 
 
 async def rows(router: Views, month: str, wanted: IssuerFilters) -> AsyncIterator[list[State]]:
-    """One document for each access key that used up a number, in the order of the books, a page at a time."""
+    """One document for each access key that used up a number, in the order of the books, a few at a time."""
     async for book in stored_books(router, month, wanted):
         async for page in numbers_of(router, book, "numbers", documents_of=month):
-            yield [row(book.id, one) for number in page for one in used_keys(number) if one.month == month]
+            used = [one for number in page for one in used_keys(number) if one.month == month]
+            for start in range(0, len(used), _ROWS_PER_TURN):
+                yield [row(book.id, one) for one in used[start : start + _ROWS_PER_TURN]]
+                await asyncio.sleep(0)
 
 
 async def voids(router: Views, month: str, wanted: IssuerFilters) -> AsyncIterator[State]:

@@ -10,7 +10,6 @@ from aiohttp import HttpVersion11, web
 
 from fiscalstream.errors import TryAgainError
 from fiscalstream.filters import IssuerFilters
-from fiscalstream.lifecycle.fields import State
 from fiscalstream.logs import RateLimitedLog
 from streams.queries import books
 from streams.web.api.context import WORKER, queries_of
@@ -20,7 +19,6 @@ from streams.web.export.files import attachment
 from streams.web.export.spill import chunks_of
 
 AT_ONCE = 4  # each export holds a page from every worker, so this bounds their memory
-_ROWS_PER_TURN = 200  # a few milliseconds of the loop that the agent runs on
 _STALLED_SECONDS = 120
 _CONTENT_TYPES = {"csv": as_csv.CONTENT_TYPE, "xlsx": as_xlsx.CONTENT_TYPE, "zip": package.CONTENT_TYPE}
 _running: set[object] = set()
@@ -35,7 +33,7 @@ async def month_file(
     Raises only while nothing has been sent. After that, a failure cuts the connection, which a client sees as a
     body that lacks its last chunk or its length.
     """
-    batches = _batches(books.rows(queries_of(request).router, month, wanted))
+    batches = ([*map(cells, some)] async for some in books.rows(queries_of(request).router, month, wanted))
     directory = request.config_dict[WORKER].local.directory
     chunks = as_csv.encode(batches) if form == "csv" else as_xlsx.encode(batches, directory)
     return await _answer(request, month, form, wanted, chunks)
@@ -76,13 +74,6 @@ def _admitted() -> Iterator[None]:
         yield
     finally:
         _running.remove(ticket)
-
-
-async def _batches(pages: AsyncIterator[list[State]]) -> AsyncGenerator[list[list[str]], None]:
-    async for page in pages:
-        for start in range(0, len(page), _ROWS_PER_TURN):
-            yield [cells(document) for document in page[start : start + _ROWS_PER_TURN]]
-            await asyncio.sleep(0)
 
 
 async def _send(

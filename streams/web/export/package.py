@@ -22,7 +22,6 @@ from streams.web.export.workbook import Workbook
 from streams.web.export.zip_stream import ZipStream
 
 CONTENT_TYPE = "application/zip"
-_FILES_AT_ONCE = 64  # read side by side, and held in memory
 _PAGE = 1000
 _SUBFOLDERS = {"xml": "", "event": "eventos/", "pdf": "pdf/", "void": "inutilizacoes/"}
 _CALLED = {"xml": "XML", "event": "XML de evento", "pdf": "PDF", "void": "XML de inutilização"}
@@ -75,13 +74,11 @@ class _Month:
         router, summary = self._queries.router, self._summary
         await self._list_gaps()
         self._has_app_folders = len({app for app, _ in self._issuers}) > 1  # two apps may hold the same key
-        async for page in books.rows(router, self._month, self._wanted):
-            for start in range(0, len(page), _FILES_AT_ONCE):
-                documents = page[start : start + _FILES_AT_ONCE]
-                for document in documents:
-                    summary.add_document(document)
-                    summary.add_lacks(document, with_pdf=self._wanted.pdf)
-                yield [entry for document in documents for entry in self._files_of(document)]
+        async for documents in books.rows(router, self._month, self._wanted):
+            for document in documents:
+                summary.add_document(document)
+                summary.add_lacks(document, with_pdf=self._wanted.pdf)
+            yield [entry for document in documents for entry in self._files_of(document)]
         async for void in books.voids(router, self._month, self._wanted):
             summary.add_void(void)
             if void["sha256"] is None:
