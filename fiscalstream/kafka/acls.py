@@ -24,10 +24,11 @@ class Role(StrEnum):
     RESTORE = "restore"
 
 
-# An ingress, a worker or a command may be the first to start, and then checks every topic and records the installation.
+# An ingress, a worker or a command may be the first to start, and then checks every topic.
 _CHECKS = {"Describe": Topics._fields, "DescribeConfigs": Topics._fields}
 _TOPICS_OF: dict[Role, dict[str, tuple[str, ...]]] = {
-    Role.INGRESS: {"Read": ("installation",), "Write": ("deliveries", "installation"), **_CHECKS},
+    # Whoever may write to the installation topic can make a token, and an ingress faces the internet.
+    Role.INGRESS: {"Read": ("installation",), "Write": ("deliveries",), **_CHECKS},
     Role.WORKER: {"Read": ("deliveries", "status", "rows", "installation"), "Write": Topics._fields, **_CHECKS},
     Role.ARCHIVER: {"Read": ("status", "installation"), "Write": ("deliveries",), **_CHECKS},
     Role.SUBSCRIBER: {"Read": ("status", "notices", "installation")},  # its group commits a marker on installation
@@ -69,14 +70,10 @@ def grants(role: Role, prefix: str, subscriber_group: str) -> list[Grant]:
     return [*topic_grants(role, Topics.under(prefix)), *on_groups.get(role, ())]
 
 
-def require(role: Role, topics: Topics, existing: Mapping[str, Existing], *, is_set_up: bool = False) -> None:
-    """Raises NeedsOperatorError if this user lacks one of the role's ACLs on a topic that exists.
-
-    Write on the installation topic allows making tokens, so an ingress may do without it once all `is_set_up`.
-    """
-    spared = ("Write", topics.installation) if is_set_up and role is Role.INGRESS else None
+def require(role: Role, topics: Topics, existing: Mapping[str, Existing]) -> None:
+    """Raises NeedsOperatorError if this user lacks one of the role's ACLs on a topic that exists."""
     for operation, _, name in topic_grants(role, topics):
-        if name in existing and operation in existing[name].denied and (operation, name) != spared:
+        if name in existing and operation in existing[name].denied:
             raise NeedsOperatorError(refusal(operation, name))
 
 

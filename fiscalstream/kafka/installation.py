@@ -66,10 +66,11 @@ async def prepare(settings: Settings, needed: Collection[str] | None = None) -> 
     topics, role = Topics.under(settings.topic_prefix), acls.Role.INGRESS if needed else acls.Role.WORKER
     async with administering(settings) as admin:
         existing = await describe_existing(admin, topics)
-        acls.require(role, topics, existing, is_set_up=True)
+        acls.require(role, topics, existing)
         installation = await find(settings, existing)
         if installation is None:
-            acls.require(role, topics, existing)
+            if topics.installation in existing and "Write" in existing[topics.installation].denied:
+                raise TryAgainError("no worker has set the installation up yet, which this user may not do: start one")
             await create_missing(admin, settings, existing, partitions_to_be(settings, existing))
             installation, existing = await _when_ready(admin, settings)
         _check(topics, needed or topics, existing, installation.partitions)

@@ -385,7 +385,6 @@ async def test_sasl_plain_publishes(broker, stack, listener):
     [
         ("ingress", "Write", "deliveries"),
         ("ingress", "Read", "installation"),
-        ("ingress", "Write", "installation"),
         ("ingress", "Describe", "status"),
         ("worker", "Read", "rows"),
         ("worker", "Write", "dead_letters"),
@@ -400,10 +399,17 @@ async def test_a_missing_acl_is_named_before_anything_is_written(broker, stack, 
         await patiently(lambda: Publisher.connect(settings) if user == "ingress" else prepare(settings))
 
 
-async def test_once_the_installation_exists_an_ingress_needs_no_right_to_make_tokens(broker, stack):
-    await provision(stack, without=("User:ingress", "Write", stack.topics.installation))
-    await installed(stack.settings)
+async def test_an_ingress_has_no_right_to_make_tokens_and_so_waits_for_a_worker_to_set_things_up(broker, stack):
+    await provision(stack)
     settings = settings_of(stack.variables | broker.sasl("ingress"))
+
+    async def waits():
+        with pytest.raises((TryAgainError, NeedsOperatorError)) as refusal:  # new ACLs take a moment
+            await Publisher.connect(settings)
+        return "no worker has set the installation up" in str(refusal.value)
+
+    await eventually(waits)
+    await installed(stack.settings)
     async with aclosing(await patiently(lambda: Publisher.connect(settings))) as publisher:
         await publisher.publish(sent := deliveries(1))
     assert [one.value for one in await stack.read(stack.topics.deliveries)] == [sent[0].body]
