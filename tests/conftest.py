@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 # A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.setdefault("JDK_JAVA_OPTIONS", local_kafka.java_options())
-gc.set_threshold(100_000)  # or a tenth of the time goes into scanning the modules that the tests import
+gc.set_threshold(100_000)  # or the collector keeps scanning all that the tests import
 
 
 def pytest_configure(config):

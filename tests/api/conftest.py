@@ -2,7 +2,6 @@ import asyncio
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -32,7 +31,12 @@ def node():
 
 @pytest.fixture
 def schemathesis():
-    return Path(sys.executable).with_name("schemathesis")
+    """The command, collecting garbage as rarely as the tests do."""
+    return [
+        sys.executable,
+        "-c",
+        "import gc; gc.set_threshold(100_000); from schemathesis import cli; cli.schemathesis()",
+    ]
 
 
 @pytest.fixture(scope="session")

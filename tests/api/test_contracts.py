@@ -131,7 +131,7 @@ async def test_schemathesis_finds_no_fault_in_the_running_api(schemathesis, clus
     issuers = (await cluster.view("/v1/issuers?app=shop"))[1]["items"][:1]
     token = await new_token(cluster, "fuzzed", "admin", issuer_tax_ids=issuers, app="shop") if is_scoped else API_TOKEN
     (tmp_path / "schemathesis.toml").write_text("[parameters]\nwait = 0.01\n")  # or it would draw up to a minute
-    command = [schemathesis, "run", f"{cluster.worker.url}/openapi.json"]
+    command = [*schemathesis, "run", f"{cluster.worker.url}/openapi.json"]
     command += ["--url", cluster.worker.url, "--header", f"Authorization: Bearer {token}"]
     # The coverage phase tries each filter's bounds, which are checked before the scope matters.
     phases, examples = ("examples,fuzzing", "4") if is_scoped else ("examples,coverage,fuzzing", "10")
