@@ -31,7 +31,8 @@ async def march(tmp_path):
 
 @pytest.fixture(scope="package")
 async def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    names = "chromium-headless-shell", "chromium", "chromium-browser"  # the first takes the least CPU
+    path = next(filter(None, map(shutil.which, names)), None)
     if path is None:
         pytest.skip("Chromium is not on PATH")
     async with (

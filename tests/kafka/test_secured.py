@@ -373,6 +373,7 @@ async def test_backup_and_restore_run_on_exactly_the_printed_topics_and_acls(bro
 @pytest.mark.parametrize("listener", ["SASLTLS", "SASLCLEAR"])
 async def test_sasl_plain_publishes(broker, stack, listener):
     await provision(stack)
+    await installed(stack.settings)
     clear = {"KAFKA_SECURITY_PROTOCOL": "SASL_PLAINTEXT", "KAFKA_CA_FILE": None} if listener == "SASLCLEAR" else {}
     settings = settings_of(stack.variables | broker.sasl("ingress", "PLAIN") | at(broker, listener) | clear)
     async with aclosing(await patiently(lambda: Publisher.connect(settings))) as publisher:

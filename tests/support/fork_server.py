@@ -139,11 +139,28 @@ def _become_command(connection, stdout, stderr):
     exec(patch, {})
 
 
+def _do_what_each_command_would():
+    """Builds the command line's parser and pydantic's deferred schemas."""
+    import typer
+    from pydantic import BaseModel
+
+    from fiscalstream_cli.main import app
+
+    command, models = typer.main.get_command(app), [BaseModel]
+    typer.main.get_command = lambda _: command
+    for model in models:
+        models += model.__subclasses__()
+        if model.__module__.startswith(("fiscalstream", "streams")):
+            model.model_rebuild()
+    gc.set_threshold(100_000)  # a command's start is short, and makes little garbage
+
+
 if __name__ == "__main__":
     from fiscalstream_cli.main import run
 
     for module in sys.argv[2:]:
         importlib.import_module(module)
+    _do_what_each_command_would()
     gc.freeze()  # or each fork would copy every page that the collector visits
     _serve(socket.socket(fileno=int(sys.argv[1])))
     run()

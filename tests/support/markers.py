@@ -1,5 +1,7 @@
 """Marks each test by what it needs, so that `make check` can leave it out and `make test` can start it early."""
 
+from random import Random
+
 import pytest
 
 # A test that starts a broker of its own asks for the `java` fixture.
@@ -29,12 +31,19 @@ def _shares_a_fixture(item):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Parallel workers take tests in this order: the longest groups first, and quick ones last to fill the gaps."""
+    """Parallel workers take tests in this order: the longest groups first, and quick ones last to fill the gaps.
+
+    Half of the quick ones are mixed with the single broker tests, which mostly wait.
+    """
     if config.getoption("loadgroup", False):
         ranks = {}
         for item in items:
             ranks[_group(item)] = min(_rank(item), ranks.get(_group(item), _QUICK))
-        items.sort(key=lambda item: ranks[_group(item)])
+        mixed = [group for group, rank in ranks.items() if rank == _QUICK][::2]
+        mixed += [group for group, rank in ranks.items() if rank == _SINGLE]
+        Random(1).shuffle(mixed)
+        order = {group: (rank, 0) for group, rank in ranks.items()} | {one: (_SINGLE, n) for n, one in enumerate(mixed)}
+        items.sort(key=lambda item: order[_group(item)])
 
 
 def _group(item):
