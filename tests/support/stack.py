@@ -228,13 +228,13 @@ class Stack:
         async def is_settled():
             spools = [s for s in self.services if s.name == "ingress" and s.alive]
             assert not any([await self.metric(s, "fiscalstream_ingress_spool_deliveries") for s in spools])
-            async with reading(self.settings, group_id=self.variables["TOPIC_PREFIX"]) as consumer:
-                topic = self.topics.deliveries
-                partitions = [TopicPartition(topic, n) for n in await consumer._client._wait_on_metadata(topic)]
-                committed = {one: await consumer.committed(one) or 0 for one in partitions}
-                return committed == await consumer.end_offsets(partitions)
+            topic = self.topics.deliveries
+            partitions = [TopicPartition(topic, n) for n in await consumer._client._wait_on_metadata(topic)]
+            committed = {one: await consumer.committed(one) or 0 for one in partitions}
+            return committed == await consumer.end_offsets(partitions)
 
-        await eventually(is_settled, timeout, every=0.2)
+        async with reading(self.settings, group_id=self.variables["TOPIC_PREFIX"]) as consumer:
+            await eventually(is_settled, timeout, every=0.2)
 
 
 def outcome_of(document):
