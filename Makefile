@@ -32,7 +32,7 @@ check: lint quick-tests
 test: lint all-tests
 
 quick-tests: install
-	$(PYTEST) --numprocesses 2 -m 'not broker and not slow'
+	$(PYTEST) --numprocesses 3 -m 'not broker and not slow'
 
 # Most tests wait on real processes, so six at a time pays even on two cores.
 all-tests: $(VENV)/kafka-classes.jsa
