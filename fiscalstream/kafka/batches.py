@@ -118,19 +118,18 @@ class Builder:
 
     def __init__(self, compression: Compression) -> None:
         self.count, self._codec = 0, _CODECS.get(compression)
-        self._append = (builder := DefaultRecordBatchBuilder(2, 0, 0, -1, -1, 0, _BATCH_BYTES)).append
-        self._build = builder.build
+        self._plain = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, 0, _BATCH_BYTES)
 
     def append(self, key: bytes | None, value: bytes | None, headers: Any = (), timestamp: int | None = None) -> bool:
         """False if there is no room. An empty batch takes a record of any size."""
-        if self._append(self.count, timestamp, key, value, headers or []) is None:
+        if self._plain.append(self.count, timestamp, key, value, headers or []) is None:
             return False
         self.count += 1
         return True
 
     def build(self) -> bytes:
         """Call it once."""
-        plain = self._build()
+        plain = self._plain.build()
         if self._codec is None:
             return bytes(plain)
         codec, compress = self._codec

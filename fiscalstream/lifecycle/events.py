@@ -59,18 +59,17 @@ def next_version(
     state["version"] = version = max(before["version"], floor) + 1
     state["updated_at"] = written_at
     state["status_since"] = written_at if status_changed else before["status_since"]
-    event_id, caused_by, origin = cause
     data = {
         "previous_status": before["status"],
         "changed": changed,
-        "cause": {"event_id": event_id, "event_type": caused_by, "origin": origin},
+        "cause": {"event_id": cause.event_id, "event_type": cause.event_type, "origin": cause.origin},
         "document": state,
     }
     subject = state["subject"]
     event_type = STATUS_CHANGED if status_changed else DOCUMENT_UPDATED
     record = _cloud_event(f"{subject}@{version}", event_type, subject, delivery, data)
     # Holding a document adds a few bytes to it, and must work at any size.
-    return record if caused_by == DEAD_LETTER else _within_limit(record)
+    return record if cause.event_type == DEAD_LETTER else _within_limit(record)
 
 
 def notice(key: str, delivery: Delivery, data: dict[str, Any]) -> bytes:

@@ -104,7 +104,7 @@ class KeyState:
     @property
     def is_held(self) -> bool:
         """Whether an open dead letter names this subject."""
-        return bool(self.unreadable or (self.dead_letters and any(self.dead_letters.values())))
+        return bool(self.unreadable) or any(self.dead_letters.values())
 
     def document(self) -> State | None:
         """By today's rules. None where there is nothing to publish."""

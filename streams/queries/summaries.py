@@ -114,8 +114,10 @@ def _numbers_in(groups: Iterable[_Group]) -> set[int]:
 
 def _add_number(summary: MonthSummary, amounts: Amounts | None, entries: list[Sighting]) -> None:
     summary.add(entries)
+    if amounts is None:
+        return
     for one in used_keys(entries):
-        if amounts and one.month == summary.month:
+        if one.month == summary.month:
             total, direction = orjson.loads(one.more) if one.more else (None, None)
             amounts.add(one.status, [one.more and (direction or "")], [total])
 

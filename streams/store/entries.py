@@ -38,8 +38,6 @@ class RowEntries:
 def entries_of(row: Row) -> RowEntries:
     delivery = row.delivery
     match row.type:
-        case "event":
-            return _of_event(row)
         case "notice":
             head, is_email = row.notice_head(), row.event_type in (emails.SENT, emails.FAILED)
             email = emails.read_email(head, delivery) if is_email else None
@@ -53,13 +51,9 @@ def entries_of(row: Row) -> RowEntries:
                 return RowEntries(action=action, voided=voided)
             return RowEntries(action=action)
     document = row.document()
-    return RowEntries(of_document(document) if document else None)
-
-
-def _of_event(row: Row) -> RowEntries:
-    document, is_imported = row.document(), row.delivery.origin == "import"
-    found = RowEntries(of_document(document) if document else None)
-    if (row.parsed_fact or is_imported or may_be_rejection(row.delivery.body)) and (fact := row.fact()):
+    found, is_imported = RowEntries(of_document(document) if document else None), delivery.origin == "import"
+    is_worth_reading = row.type == "event" and (row.parsed_fact or is_imported or may_be_rejection(delivery.body))
+    if is_worth_reading and (fact := row.fact()):
         if fact.step is facts.REJECTION and row.reason != UNDONE:
             found.rejection = rejection_in(row)
         if is_imported and fact.key and names_key(fact):

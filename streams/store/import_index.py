@@ -7,7 +7,6 @@ from fiscalstream import subjects
 from fiscalstream.lifecycle import books, reports
 from fiscalstream.lifecycle.facts import Undone
 from fiscalstream.tffiscal import access_key
-from fiscalstream.tffiscal.reader import stored_fact
 from fiscalstream.times import to_millis
 from streams.store import entries, terms
 from streams.store.entries import RowEntries
@@ -77,7 +76,7 @@ class ImportIndex:
             if row.type == "undone":
                 undone.add(row.name, row.delivery.received_at)
         for _, row in rows:
-            if row.type == "event" and (fact := stored_fact(row.delivery)):
+            if row.type == "event" and (fact := row.fact()):
                 is_gone, rejection = undone.covers(fact.batch, fact.received_at), entries.rejection_in(row)
                 if rejection:
                     (gone if is_gone else kept).append(rejection[1])
