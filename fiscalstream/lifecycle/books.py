@@ -1,18 +1,16 @@
 """The rules of the books: which book and month a number is in, and whether it is used, doubtful or a gap.
 
-A book is one issuer's series of one kind, in one state. Documents and rejections give entries, and a
-month is summed up from the entries of its book, in the order of their numbers.
+A book is one issuer's series of one kind, in one state. Documents and rejections give entries, and
+`blocks.py` sums a month up from the entries of its book.
 """
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 from fiscalstream import subjects
-from fiscalstream.lifecycle import codes, facts, ranges, verdicts
+from fiscalstream.lifecycle import codes, facts, verdicts
 from fiscalstream.lifecycle.actions import Voided
 from fiscalstream.lifecycle.codes import Meaning
 from fiscalstream.lifecycle.facts import Fact
@@ -84,6 +82,12 @@ class Entry(NamedTuple):
 def stand_in_for(app: str, company_id: str) -> str:
     """What takes the issuer's place in a document that names none, until a query finds its company's issuer."""
     return f"{COMPANY_MARK}{subjects.join(app)}:{subjects.join(company_id)}"
+
+
+def issuer_of(document: State) -> str | None:
+    """The tax id that it names, or else its company, if it has one."""
+    company = document["company_id"]
+    return document["issuer_tax_id"] or (stand_in_for(document["app"], company) if company else None)
 
 
 def app_of(stand_in: str) -> str:
@@ -200,60 +204,3 @@ def used_keys(of_one_number: Sequence[Sighting]) -> list[Sighting]:
 
 def _merit(one: Sighting) -> tuple[bool, int]:
     return not one.is_key_only, _FURTHEST_LAST.index(one.standing)
-
-
-@dataclass
-class MonthSummary:
-    """Give it the book's numbers in rising order, each with its entries of all months."""
-
-    month: str
-    has_gaps: bool
-    previous: int | None  # the highest known number below those that it will be given
-    first: int | None = None
-    last: int | None = None
-    counts: Counter[str] = field(default_factory=Counter)
-    gaps: ranges.Ranges = field(default_factory=list)
-    doubtful: ranges.Ranges = field(default_factory=list)
-    voided: ranges.Ranges = field(default_factory=list)
-    tried: dict[int, set[int]] = field(default_factory=dict)  # the holders of each number that was only rejected
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.counts or self.gaps or self.doubtful or self.voided)
-
-    def add(self, of_one_number: Sequence[Sighting]) -> None:
-        number, used = of_one_number[0].number, used_keys(of_one_number)
-        self.counts.update(one.status for one in used if one.month == self.month)
-        if number == NO_NUMBER:
-            return
-        # A number is in the earliest month of the keys that used it, or else of those that tried.
-        is_ours = min([one.month for one in used or of_one_number]) == self.month
-        self._reach(number, number, is_used=any(one.month == self.month for one in used), ends_a_gap=is_ours)
-        if self.has_gaps and is_ours and not used:
-            ranges.extend(self.doubtful if _is_doubtful(of_one_number) else self.gaps, number, number)
-            self.tried[number] = {one.holder for one in of_one_number}
-
-    def add_run(self, first: int, last: int, is_of_month: bool) -> None:
-        """Like `add` for numbers that were all used in this month alone, or all in others. The caller counts them."""
-        self._reach(first, last, is_used=is_of_month, ends_a_gap=is_of_month)
-
-    def _reach(self, first: int, last: int, *, is_used: bool, ends_a_gap: bool) -> None:
-        if is_used:
-            self.first, self.last = first if self.first is None else self.first, last
-        if ends_a_gap and self.has_gaps and self.previous is not None and first > self.previous + 1:
-            ranges.extend(self.gaps, self.previous + 1, first - 1)
-        self.previous = last
-
-    def void(self, voided: ranges.Ranges, in_this_month: ranges.Ranges, known: ranges.Ranges) -> None:
-        """Call it last. `known` runs from the book's lowest number to its highest, of any month.
-
-        A voided number stays in the month that it was a gap of. Outside `known`, it is in the month of its voiding.
-        """
-        unused = ranges.union(self.gaps + self.doubtful)
-        self.voided = ranges.union(ranges.common(unused, voided) + ranges.without(in_this_month, known))
-        self.gaps, self.doubtful = ranges.without(self.gaps, voided), ranges.without(self.doubtful, voided)
-
-
-def _is_doubtful(of_one_number: Sequence[Sighting]) -> bool:
-    settled = {(one.key, one.holder) for one in of_one_number if one.standing == NOT_FOUND}
-    return any(one.standing == DOUBTFUL and (one.key, one.holder) not in settled for one in of_one_number)

@@ -1,7 +1,7 @@
 """Sets of numbers, as lists of [first, last] in rising order that neither overlap nor touch."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 
 Ranges = list[list[int]]
@@ -15,13 +15,21 @@ def extend(ranges: Ranges, first: int, last: int) -> None:
         ranges.append([first, last])
 
 
-def of(numbers: set[int]) -> Ranges:
-    ordered, found, start = sorted(numbers), [], 0
-    while start < len(ordered):  # within a range, a number less its position is the same
-        end = bisect_right(range(len(ordered)), ordered[start] - start, start, key=lambda at: ordered[at] - at)
-        found.append([ordered[start], ordered[end - 1]])
-        start = end
-    return found
+def of_bits(bits: int, lowest: int) -> Ranges:
+    """The numbers whose bits are set. Bit 0 stands for `lowest`."""
+    changes, edges = bits ^ (bits << 1), []
+    while changes:
+        edges.append(at := changes.bit_length() - 1)
+        changes ^= 1 << at
+    return [[lowest + first, lowest + end - 1] for first, end in zip(edges[::-2], edges[-2::-2], strict=True)]
+
+
+def each(ranges: Ranges) -> Iterator[int]:
+    return (number for first, last in ranges for number in range(first, last + 1))
+
+
+def count(ranges: Iterable[Sequence[int]]) -> int:
+    return sum([last - first + 1 for first, last in ranges])
 
 
 def union(any_ranges: Iterable[Sequence[int]]) -> Ranges:

@@ -8,7 +8,8 @@ import orjson
 
 from fiscalstream.filters import BookFilters, IssuerFilters
 from fiscalstream.lifecycle import ranges
-from fiscalstream.lifecycle.books import DENIED, NO_NUMBER, BookId, MonthSummary, Sighting, used_keys
+from fiscalstream.lifecycle.blocks import MonthSummary
+from fiscalstream.lifecycle.books import DENIED, NO_NUMBER, BookId, Sighting, used_keys
 from fiscalstream.lifecycle.fields import BLANK, State
 from fiscalstream.lifecycle.keys import in_document
 from streams.queries import cursors

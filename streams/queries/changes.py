@@ -7,8 +7,9 @@ import asyncio
 import random
 import time
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, nullcontext
+from itertools import repeat
 from typing import NamedTuple
 
 import orjson
@@ -18,7 +19,7 @@ from streams.queries.change_cursor import Cursor, history_of
 from streams.queries.tail import Listener, Tail
 from streams.queries.topic_reader import Record, TopicReader
 
-Matches = Callable[[State], bool]
+Matches = Callable[[State, float], Awaitable[bool]]  # takes a document, and when its record was read
 
 _RECENT_RECORDS, _RECENT_RECORD_BYTES = 2000, 8192
 _COMPRESSION = 4  # about
@@ -33,11 +34,11 @@ class PageSize(NamedTuple):
 
 
 class Change:
-    __slots__ = "document", "offset", "partition", "value"
+    __slots__ = "document", "offset", "partition", "read_at", "value"
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: Record, read_at: float) -> None:
         self.partition, self.offset, _, self.value = record
-        self.document = _document_in(record.value)
+        self.document, self.read_at = _document_in(record.value), read_at
 
 
 def _document_in(value: bytes) -> State | None:
@@ -78,13 +79,16 @@ class Changes:
         recent: list[Change] = []
         while change := self._recent.get((partition, offset + len(recent))):
             recent.append(change)
-        return recent or map(Change, await self._status.read(partition, offset, most_bytes // _COMPRESSION))
+        if recent:
+            return recent
+        records = await self._status.read(partition, offset, most_bytes // _COMPRESSION)
+        return map(Change, records, repeat(time.monotonic()))
 
     def _on_records(self, records: list[Record]) -> None:
         for record in records:
             self.ends[record.partition] = record.offset + 1
             if len(record.value) <= _RECENT_RECORD_BYTES:
-                self._recent[record[:2]] = Change(record)
+                self._recent[record[:2]] = Change(record, time.monotonic())
         while len(self._recent) > _RECENT_RECORDS:
             self._recent.popitem(last=False)
         if records:
@@ -120,7 +124,7 @@ class Reader:
                 while (offset := self.cursor.offsets[partition]) < end:
                     for change in await self._changes.read(partition, offset, size.bytes):
                         self.cursor.offsets[partition] = change.offset + 1
-                        if change.document and self._matches(change.document):
+                        if change.document and await self._matches(change.document, change.read_at):
                             page.append(change)
                             page_bytes += len(change.value)
                             if len(page) == size.changes or page_bytes >= size.bytes:

@@ -1,13 +1,16 @@
 """What it takes to close a month: each book's amounts, the cause of each unused number, and the keys behind a count."""
 
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections import defaultdict
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any, Literal
 
 import orjson
 
 from fiscalstream.filters import BookFilters, BookKeyFilters
 from fiscalstream.lifecycle import deadlines, ranges
-from fiscalstream.lifecycle.books import BookId, MonthSummary, Sighting, used_keys
+from fiscalstream.lifecycle.blocks import MonthSummary
+from fiscalstream.lifecycle.books import BookId, Sighting, used_keys
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.models import Book, Record, Time
 from fiscalstream.tffiscal.access_key import without_leading_zeros
@@ -16,11 +19,12 @@ from streams.queries import books as months
 from streams.queries import cursors
 from streams.queries.queries import Listing
 from streams.queries.router import Views
-from streams.queries.stored_books import numbers_of, stored_books
-from streams.queries.summaries import Amounts, summary_of
+from streams.queries.stored_books import StoredBook, numbers_of, stored_books
+from streams.queries.summaries import summary_of
 from streams.queries.views.base import as_json
 
 _DOCUMENTS_AT_ONCE = 1000
+_MOST_UNUSED = 100  # ranges of each book
 
 
 class Unused(Record):
@@ -41,6 +45,8 @@ class BookDetail(Book):
     """By direction, the sum over the valid keys whose XML is held."""
     without_xml: int
     unused: list[Unused]
+    """The first of them. Where not all fit, the voided ones make way."""
+    more_unused: int
     void_by: Time | None
 
 
@@ -51,15 +57,15 @@ async def books(router: Views, month: str, wanted: BookFilters) -> tuple[list[Bo
     async for book in stored_books(router, month, wanted, after=last):
         if len(found) == wanted.limit:
             return found, cursors.write("books", [last])
-        amounts = Amounts()
-        summary, voids = await summary_of(router, book, month, amounts)
+        summary, voids = await summary_of(router, book, month)
         if not summary.is_empty:
             due = deadlines.to_void(book.id.kind, month) if book.id.has_gaps else None
-            unused = [*await _not_voided(router, summary), *_voided(summary, voids)]
+            unused, more_unused = await _unused(router, book, summary, voids)
             detail = {
-                "totals": {direction: str(total) for direction, total in amounts.by_direction.items()},
-                "without_xml": amounts.without_xml,
-                "unused": sorted(unused, key=lambda one: one.first),
+                "totals": {direction: str(total) for direction, total in summary.amounts.items()},
+                "without_xml": summary.without_xml,
+                "unused": unused,
+                "more_unused": more_unused,
                 "void_by": due and from_millis(due),
             }
             found.append(BookDetail.model_validate(months.as_book(book, summary) | detail))
@@ -105,27 +111,37 @@ async def _rows(router: Views, found: list[tuple[BookId, Sighting]]) -> list[str
     return [as_json(months.row(book, one._replace(more=held[one.holder]))) for book, one in found if one.holder in held]
 
 
-async def _not_voided(router: Views, summary: MonthSummary) -> list[Unused]:
-    tried = ranges.union((number, number) for number in summary.tried)
-    found = [Unused(first=first, last=last, cause="never_seen") for first, last in ranges.without(summary.gaps, tried)]
-    causes = dict.fromkeys(_each(ranges.common(summary.gaps, tried)), "rejected")
-    causes |= dict.fromkeys(_each(summary.doubtful), "doubtful")
-    seqs, names = sorted({seq for number in causes for seq in summary.tried[number]}), dict[int, str]()
+async def _unused(
+    router: Views, book: StoredBook, summary: MonthSummary, voids: list[State]
+) -> tuple[list[Unused], int]:
+    """Those to show, and how many more there are. A number that was tried stands alone, with its documents."""
+    rejected = ranges.without(summary.rejected, summary.voided) if summary.voided else summary.rejected
+    found: list[tuple[Any, ...]] = [(*run, "never_seen", None) for run in ranges.without(summary.gaps, rejected)]
+    for cause, tried in ("rejected", rejected), ("doubtful", summary.doubtful):
+        found += [(number, number, cause, None) for number in ranges.each(tried)]
+    voided = [
+        (*run, "voided", one) for one in voids for run in ranges.within(summary.voided, one["first"], one["last"])
+    ]
+    total = len(found) + len(voided)
+    shown = sorted(found + voided if total <= _MOST_UNUSED else found or voided, key=itemgetter(0))[:_MOST_UNUSED]
+    subjects = await _subjects_under(router, book, [one[0] for one in shown if one[2] in ("rejected", "doubtful")])
+    return [
+        Unused(first=first, last=last, cause=cause, **_about(void) if void else {"subjects": subjects[first]})
+        for first, last, cause, void in shown
+    ], total - len(shown)
+
+
+def _about(void: State) -> State:
+    return {name: void[name] for name in ("protocol", "action", "batch")}
+
+
+async def _subjects_under(router: Views, book: StoredBook, numbers: list[int]) -> defaultdict[int, Sequence[str]]:
+    holders: dict[int, set[int]] = {}
+    if numbers:
+        async for page in numbers_of(router, book, "numbers_with_contents", only=numbers):
+            holders |= {entries[0].number: {one.holder for one in entries} for entries in page}
+    seqs, names = sorted(set().union(*holders.values())), dict[int, str]()
     for start in range(0, len(seqs), _DOCUMENTS_AT_ONCE):
         held = await router.collect("holders", seqs=seqs[start : start + _DOCUMENTS_AT_ONCE])
         names |= {seq: orjson.loads(document)["subject"] for seq, document in held}
-    for number, cause in causes.items():
-        named = sorted(names[seq] for seq in summary.tried[number] if seq in names)
-        found.append(Unused.model_validate({"first": number, "last": number, "cause": cause, "subjects": named}))
-    return found
-
-
-def _voided(summary: MonthSummary, voids: list[State]) -> Iterator[Unused]:
-    for void in voids:
-        about = {name: void[name] for name in ("protocol", "action", "batch")}
-        for first, last in ranges.within(summary.voided, void["first"], void["last"]):
-            yield Unused(first=first, last=last, cause="voided", **about)
-
-
-def _each(numbers: ranges.Ranges) -> Iterator[int]:
-    return (number for first, last in numbers for number in range(first, last + 1))
+    return defaultdict(tuple, {n: sorted(names[seq] for seq in seqs if seq in names) for n, seqs in holders.items()})

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from fiscalstream import limits
 from fiscalstream.errors import TryAgainError
 from streams.queries.changes import Changes
+from streams.queries.issuers import SoleIssuers
 from streams.queries.topic_reader import TopicReader
 from streams.queries.waits import Waits
 
@@ -30,6 +31,7 @@ class Slots:
 class Following:
     def __init__(self, changelog: TopicReader, status: TopicReader, history_id: str) -> None:
         self.waits, self.changes = Waits(changelog), Changes(status, history_id)
+        self.sole_issuers = SoleIssuers()
         self.wait_slots, self.stream_slots = Slots("waits", limits.WAITS), Slots("streams", limits.STREAMS)
 
     async def run(self) -> None:

@@ -1,5 +1,7 @@
 """A document that names no issuer counts under the one issuer known for its company, if there is just one."""
 
+import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Collection
 
@@ -20,6 +22,22 @@ async def with_companies(router: Views, scope: Scope) -> Scope:
         return scope
     companies = {company for (company,) in await router.collect("companies_of_any", issuers=sorted(scope.issuers))}
     return Scope(scope.app, scope.issuers.union(await _sole_issuers(router, companies)))
+
+
+class SoleIssuers:
+    """For a worker's readers of the change feed, so that many of them ask about one change only once."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[float, str | None]] = {}  # by company: when it was asked, and the answer
+        self._lock = asyncio.Lock()
+
+    async def of(self, router: Views, company: str, since: float) -> str | None:
+        """As it was known at that monotonic time, or later."""
+        async with self._lock:
+            if company not in self._known or self._known[company][0] < since:
+                asked_at, found = time.monotonic(), await _sole_issuers(router, {company})
+                self._known[company] = asked_at, found[company][0] if found else None
+        return self._known[company][1]
 
 
 class Aliases:

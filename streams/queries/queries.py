@@ -5,9 +5,8 @@ Items are JSON text, cut from the stored records, so that an answer is exactly w
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
@@ -27,6 +26,7 @@ from fiscalstream.filters import (
 )
 from fiscalstream.lifecycle import files, keys
 from fiscalstream.lifecycle.actions import ListName
+from fiscalstream.lifecycle.books import issuer_of
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.settings import Settings
 from fiscalstream.tffiscal.access_key import issuer_in
@@ -35,7 +35,7 @@ from streams.queries import cursors, issuers, settled
 from streams.queries.changes import Reader
 from streams.queries.following import Following
 from streams.queries.router import Page, Views
-from streams.queries.scope import EVERYTHING, Scope, issuer_of
+from streams.queries.scope import EVERYTHING, Scope
 from streams.queries.scoped_router import ScopedRouter
 from streams.store.index import HOUR
 
@@ -67,22 +67,11 @@ class Queries:
 
     def __init__(self, router: Views, following: Following, patience: Patience, scope: Scope) -> None:
         self.router = router if scope == EVERYTHING else ScopedRouter(router, scope)
-        self._with_companies = partial(issuers.with_companies, router)
-        self._following, self._scope = following, scope
+        self._everything, self._following, self._scope = router, following, scope
         self._patience = patience
 
     async def scope_with_companies(self) -> Scope:
-        return await self._with_companies(self._scope)
-
-    async def sieve(self, issuer_tax_id: str | None = None) -> Callable[[State], bool]:
-        """Tells whether a published document is in the scope, and if `issuer_tax_id` is given, of that issuer.
-
-        A document that names no issuer is judged by what is known of its company now. So before judging one that
-        was published later, get a new sieve. Where issuers matter, that takes two questions to every worker.
-        """
-        scope = await self.scope_with_companies()
-        wanted = await self._with_companies(Scope.of(None, [issuer_tax_id] if issuer_tax_id else None))
-        return lambda document: scope.has_document(document) and wanted.has_issuer(issuer_of(document))
+        return await issuers.with_companies(self._everything, self._scope)
 
     async def document(self, subject: str) -> str | None:
         return next(iter(await self.router.collect("document", about=subject, subject=subject)), None)
@@ -93,10 +82,15 @@ class Queries:
 
     @asynccontextmanager
     async def changes(self, wanted: ChangeFilters, cursor: str | None, *, will_wait: bool) -> AsyncIterator[Reader]:
-        sees = await self.sieve(wanted.issuer_tax_id)
+        scopes = self._scope, Scope.of(wanted.app, [wanted.issuer_tax_id] if wanted.issuer_tax_id else None)
+        is_by_issuer = any(scope.issuers is not None for scope in scopes)
 
-        def matches(document: State) -> bool:
-            return wanted.app in (None, document["app"]) and wanted.kind in (None, document["kind"]) and sees(document)
+        async def matches(document: State, read_at: float) -> bool:
+            if is_by_issuer and not document["issuer_tax_id"] and (company := issuer_of(document)):
+                issuer = await self._following.sole_issuers.of(self._everything, company, read_at)
+                document = document | {"issuer_tax_id": issuer}
+            is_wanted = wanted.kind in (None, document["kind"]) and scopes[1].has(document["app"], issuer_of(document))
+            return is_wanted and scopes[0].has_document(document)
 
         async with self._following.changes.reader(
             cursor, matches, is_latest=wanted.start == "latest", will_wait=will_wait
@@ -184,15 +178,7 @@ class Queries:
 
     async def attention_totals(self, wanted: AttentionCriteria | None = None) -> tuple[Counter[str], Counter[str]]:
         """By reason: all entries, and those that are overdue."""
-        of = await self._for_attention(wanted or AttentionCriteria())
-        found = await self.router.collect("attention_counts", **of)
-        async for page in self.router.pages("linked_attention", **of):
-            found += [(*kind, 1) for _, (kind, _) in await settled.unsettled(self.router, page)]
-        counts, overdue = Counter[str](), Counter[str]()
-        for why, is_overdue, n in found:
-            counts[why] += n
-            overdue[why] += n * is_overdue
-        return counts, +overdue
+        return await settled.totals(self.router, **await self._for_attention(wanted or AttentionCriteria()))
 
     async def attention_counts(self, wanted: AttentionCriteria | None = None) -> Counter[str]:
         return (await self.attention_totals(wanted))[0]

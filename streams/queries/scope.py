@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Self
 
-from fiscalstream.lifecycle.books import BookId, stand_in_for
+from fiscalstream.lifecycle.books import BookId, issuer_of
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.tffiscal.access_key import issuer_in
 
@@ -52,9 +52,3 @@ class Scope:
 
 
 EVERYTHING = Scope()
-
-
-def issuer_of(document: State) -> str | None:
-    """The tax id that it names, or else its company, if it has one."""
-    company = document["company_id"]
-    return document["issuer_tax_id"] or (stand_in_for(document["app"], company) if company else None)

@@ -4,12 +4,16 @@ A rejection's number may have been voided, or authorized under another id, and a
 again. Neither side knows of the other, so a query joins them.
 """
 
-from collections import defaultdict
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from functools import cache
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import orjson
 
+from fiscalstream.lifecycle import blocks, ranges
 from fiscalstream.lifecycle.attention import settles
 from fiscalstream.lifecycle.emails import Email
 from streams.queries import issuers
@@ -20,23 +24,54 @@ _IDS_AT_ONCE = 100  # in one question to the inverted index
 Linked = list[tuple[Position, Any]]  # each item is some value and its link
 
 
+class _Rejections(NamedTuple):
+    """Of one book and reason."""
+
+    book: str
+    why: str
+    numbers: list[int]
+    issued: list[int | None]
+
+
 async def unsettled(router: Views, entries: Linked) -> Linked:
     links = [link for _, (_, link) in entries]
-    rejections = {n: link["rejection"] for n, link in enumerate(links) if "rejection" in link}
+    rejections = {n: _Rejections(*link["rejection"]) for n, link in enumerate(links) if "rejection" in link}
     failures = {n: Email(*link["email"]) for n, link in enumerate(links) if "email" in link}
-    settled = await _rejections(router, rejections) if rejections else set()
-    by_id = defaultdict(list)
-    for email in map(Email._make, await router.collect("emails", ids=_ids(failures)) if failures else ()):
-        by_id[email.document_id].append(email)
-    settled.update(n for n, failed in failures.items() if any(one.ends(failed) for one in by_id[failed.document_id]))
-    return [entry for n, entry in enumerate(entries) if n not in settled]
+    is_open = dict(zip(rejections, map(all, await _open_rejections(router, [*rejections.values()])), strict=True))
+    is_open |= zip(failures, await _open_emails(router, [*failures.values()]), strict=True)
+    return [entry for n, entry in enumerate(entries) if is_open.get(n, True)]
+
+
+async def totals(router: Views, **of: Any) -> tuple[Counter[str], Counter[str]]:
+    """By reason: all entries that are not settled, and those that are overdue."""
+
+    async def of_rejections() -> list[tuple[str, int, int]]:
+        found = await router.collect("rejections", **of)
+        groups = [_Rejections(book, why, *map(orjson.loads, arrays)) for book, why, *arrays, _ in found]
+        return [
+            (why, sum(is_open), sum(compress(orjson.loads(is_overdue), is_open)))
+            for (_, why, *_, is_overdue), is_open in zip(found, await _open_rejections(router, groups), strict=True)
+        ]
+
+    async def of_emails() -> list[tuple[str, int, int]]:
+        failures = [
+            Email._make(one) for some in await router.collect("failed_emails", **of) for one in orjson.loads(some)
+        ]
+        return [("email_failed", sum(await _open_emails(router, failures)), 0)]
+
+    counts, overdue = Counter[str](), Counter[str]()
+    for found in await asyncio.gather(of_rejections(), of_emails(), router.collect("attention_counts", **of)):
+        for why, n, n_overdue in found:
+            counts[why] += n
+            overdue[why] += n_overdue
+    return +counts, +overdue
 
 
 async def completed(router: Views, items: list[Any]) -> list[str]:
     """Takes entries as JSON, each with its link. Gives every failed e-mail its document."""
     entries: list[str] = [entry for entry, _ in items]
     for some in _in_parts({n: Email(*link["email"]) for n, (_, link) in enumerate(items) if "email" in link}):
-        pages = [page async for page in router.pages("documents", filters={"id": _ids(some)})]
+        pages = [page async for page in router.pages("documents", filters={"id": _ids(some.values())})]
         documents = [orjson.loads(document) for page in pages for _, document in page]
         for n, email in some.items():
             entry, found = orjson.loads(entries[n]), filter(email.is_about, documents)
@@ -55,20 +90,48 @@ async def clashes(router: Views) -> list[Any]:
     return await router.collect("clashes", voided=voided)
 
 
-async def _rejections(router: Views, numbered: dict[int, list[Any]]) -> set[int]:
-    aliases = await issuers.aliases(router)
-    entries: defaultdict[str, defaultdict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-    names_of = cache(aliases.names_of)
-    for n, (book, number, *_) in numbered.items():
-        for name in names_of(book):
-            entries[name][number].append(n)
-    wanted = {name: list(numbers) for name, numbers in entries.items()}
-    settled: set[int] = set()
-    for book, number, standing, authorized_at in await router.collect("number_uses", wanted=wanted):
-        settled.update(n for n in entries[book][number] if settles(standing, authorized_at, numbered[n][2]))
-    for book, number in await router.collect("voided_numbers", wanted=wanted):
-        settled.update(n for n in entries[book][number] if numbered[n][3] != "offline_rejected")  # it still has no note
-    return settled
+async def _open_rejections(router: Views, groups: list[_Rejections]) -> list[list[bool]]:
+    """For each of each group, whether it still needs somebody."""
+    if not groups:
+        return []
+    names_of = cache((await issuers.aliases(router)).names_of)
+    wanted = defaultdict[str, set[int]](set)
+    for group in groups:
+        for name in names_of(group.book):
+            wanted[name].update(group.numbers)
+    uses = defaultdict[str, defaultdict[int, list[Any]]](lambda: defaultdict(list))
+    for name, number, *use in await router.collect("number_uses", wanted={n: _by_block(wanted[n]) for n in wanted}):
+        uses[names_of(name)[0]][number].append(use)
+    voids = defaultdict(list)
+    bounds = {name: (min(numbers), max(numbers)) for name, numbers in wanted.items()}
+    for name, *numbers in await router.collect("voided_ranges", wanted=bounds):
+        voids[names_of(name)[0]].append(numbers)
+    voided = {name: ranges.union(some) for name, some in voids.items()}
+
+    def are_open(group: _Rejections) -> list[bool]:
+        name = names_of(group.book)[0]
+        used, void = uses[name], group.why != "offline_rejected" and voided.get(name)  # that sale still has no note
+        return [
+            not (number in used and any(settles(standing, at, issued) for standing, at in used[number]))
+            and not (void and ranges.within(void, number, number))
+            for number, issued in zip(group.numbers, group.issued, strict=True)
+        ]
+
+    return [*map(are_open, groups)]
+
+
+def _by_block(numbers: set[int]) -> dict[str, list[int]]:
+    found = defaultdict(list)
+    for number in numbers:
+        found[number // blocks.SIZE].append(number)
+    return {str(block): found[block] for block in sorted(found)}
+
+
+async def _open_emails(router: Views, failures: list[Email]) -> list[bool]:
+    by_id = defaultdict(list)
+    for email in map(Email._make, await router.collect("emails", ids=_ids(failures)) if failures else ()):
+        by_id[email.document_id].append(email)
+    return [not any(one != failed and one.ends(failed) for one in by_id[failed.document_id]) for failed in failures]
 
 
 def _in_parts(emails: dict[int, Email]) -> list[dict[int, Email]]:
@@ -76,6 +139,6 @@ def _in_parts(emails: dict[int, Email]) -> list[dict[int, Email]]:
     return [dict(listed[start : start + _IDS_AT_ONCE]) for start in range(0, len(listed), _IDS_AT_ONCE)]
 
 
-def _ids(emails: dict[int, Email]) -> list[str]:
+def _ids(emails: Iterable[Email]) -> list[str]:
     """The empty id matches nothing."""
-    return sorted({email.document_id or "" for email in emails.values()})
+    return sorted({email.document_id or "" for email in emails})

@@ -14,13 +14,13 @@ from fiscalstream.lifecycle.fields import State
 from fiscalstream.logs import RateLimitedLog
 from fiscalstream.tffiscal import access_key
 from fiscalstream.times import from_millis, month_in_sao_paulo, to_millis, write_time
+from streams.store.database import LATEST_VERSION
 from streams.store.row import READ_ERRORS, REPEAT, UNDONE, Row, decode, document_in
 
 NEWS = ("event", "taken", "dead", "unreadable")  # the types of row that can end a dismissal
 _LOOKED_AT = 50  # of a subject's latest rows, so that a long history makes no event dearer
 _STEPS = {"cancel_pending": facts.CANCEL_REQUEST, "cancel_refused": facts.CANCEL_REFUSAL}
 _STANDING = "FROM actions a JOIN rows ON rows.id = a.row WHERE a.subject = ? AND list = ? AND undone_row IS NULL"
-_LATEST = "SELECT seq, value FROM rows WHERE subject = ? AND seq ORDER BY offset DESC LIMIT 1"
 _log = RateLimitedLog()
 
 
@@ -66,15 +66,13 @@ class AttentionIndex:
             raise
         except Exception as error:
             _log.warn("A fault in the rules left an attention entry without its reason: please report it", error=error)
-            if latest := self._db.execute(_LATEST, (subject,)).fetchone():
+            if latest := self._db.execute(LATEST_VERSION, (subject,)).fetchone():
                 document = document_in(latest[1])
-                need, month = Need("flagged", to_millis(document["updated_at"])), document["month"]
-                issuer = document["issuer_tax_id"] or books.stand_in_for(document["app"], document["company_id"] or "")
-                self._put(subject, latest[0], need, document["app"], issuer, month or _month(need.since))
+                self._put_document(latest[0], document, Need("flagged", to_millis(document["updated_at"])))
 
     def _derive(self, subject: str) -> None:
         self._db.execute("DELETE FROM attention WHERE subject = ?", (subject,))
-        latest, named = self._db.execute(_LATEST, (subject,)).fetchone(), subjects.parse(subject)
+        latest, named = self._db.execute(LATEST_VERSION, (subject,)).fetchone(), subjects.parse(subject)
         if latest and (document := document_in(latest[1]))["status"] not in ("merged", "withdrawn"):
             if attention.need_of(document):
                 self._of_document(latest[0], document)
@@ -85,7 +83,7 @@ class AttentionIndex:
 
     def _of_document(self, seq: int, document: State) -> None:
         """One that is dismissed or too old stays in the table with no reason, so that its next event finds it."""
-        subject, app, company = document["subject"], document["app"], document["company_id"]
+        subject = document["subject"]
         need = attention.need_of(document, dismissed(self._db, subject))
         if need and need.is_rejection and need.why != "offline_rejected" and self._was_old(subject, need.since):
             need = None
@@ -95,8 +93,12 @@ class AttentionIndex:
         numbered = None
         if entry and entry.number != books.NO_NUMBER:
             numbered = entry.book, entry.number, document["issued_at"] and to_millis(document["issued_at"])
-        issuer = document["issuer_tax_id"] or (company and books.stand_in_for(app, company))
-        self._put(subject, seq, need or Need(None, 0), app, issuer, attention.month_of(document), numbered)
+        self._put_document(seq, document, need or Need(None, 0), numbered)
+
+    def _put_document(self, seq: int, document: State, need: Need, numbered: tuple[object, ...] | None = None) -> None:
+        issuer, month = books.issuer_of(document), attention.month_of(document)
+        is_mixed = any(access_key.issuer_in(other["access_key"]) != issuer for other in document["other_keys"])
+        self._put(document["subject"], seq, need, document["app"], issuer, month, numbered, is_mixed=is_mixed)
 
     def _of_expected(self, subject: str, named: subjects.DocumentSubject) -> None:
         waits = [
@@ -132,11 +134,13 @@ class AttentionIndex:
         issuer: str | None,
         month: str,
         numbered: tuple[object, ...] | None = None,
+        *,
+        is_mixed: bool = False,
     ) -> None:
         values = subject, seq, need.why, need.since, need.due, need.is_offline, need.xml_due, app, issuer, month
         self._db.execute(
-            "INSERT OR REPLACE INTO attention VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (*values, *(numbered or (None, None, None))),
+            "INSERT OR REPLACE INTO attention VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*values, *(numbered or (None, None, None)), is_mixed),
         )
 
     def _was_old(self, subject: str, since: int) -> bool:

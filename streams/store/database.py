@@ -19,6 +19,8 @@ from streams.store import entries
 from streams.store.row import decode, document_in
 
 MIGRATIONS = {int(script.name[:4]): script.read_text() for script in (files(__package__) / "migrations").iterdir()}
+# The seq of a subject's document, and the row that published its last version.
+LATEST_VERSION = "SELECT seq, value FROM rows WHERE subject = ? AND seq ORDER BY offset DESC LIMIT 1"
 _PAGE_BYTES = 8192
 
 
@@ -59,7 +61,7 @@ def _layout(db: sqlite3.Connection) -> int:
 
 
 def _migrate(db: sqlite3.Connection, to: int) -> None:
-    for function in (_terms_of_document, _contents_of_document, _count_of_document, _email_in):
+    for function in (_terms_of_document, _contents_of_document, _count_of_document, _count_of_notice, _email_in):
         db.create_function(function.__name__.removeprefix("_"), 1, function)
     for number, script in sorted(MIGRATIONS.items()):
         if _layout(db) < number <= to:
@@ -81,6 +83,11 @@ def _contents_of_document(row: bytes) -> str:
 def _count_of_document(row: bytes) -> str:
     found = entries.of_document(document_in(row))
     return orjson.dumps(found and found.counted_as).decode()
+
+
+def _count_of_notice(row: bytes) -> str:
+    notice = decode(row)
+    return orjson.dumps((notice.delivery.app, entries.entries_of(notice).notice_issuer)).decode()
 
 
 def _email_in(row: bytes) -> str | None:

@@ -29,6 +29,7 @@ class RowEntries:
     document: DocumentEntries | None = None  # None for a merged or withdrawn one too, which no list shows
     rejection: tuple[str, books.Entry] | None = None  # with its company
     notice_terms: str = ""
+    notice_issuer: str = ""  # that of its access key
     email: emails.Email | None = None
     imported_key: str = ""  # the access key that an imported result names
     voided: tuple[str, int, int, str] | None = None
@@ -41,7 +42,8 @@ def entries_of(row: Row) -> RowEntries:
         case "notice":
             head, is_email = row.notice_head(), row.event_type in (emails.SENT, emails.FAILED)
             email = emails.read_email(head, delivery) if is_email else None
-            return RowEntries(notice_terms=terms.of_notice(head), email=email)
+            issuer = access_key.issuer_in(head["access_key"]) or ""
+            return RowEntries(notice_terms=terms.of_notice(head), notice_issuer=issuer, email=email)
         case "voided" if isinstance(report := reports.parse(delivery.body), reports.RangeVoided):
             return RowEntries(voided=books.entry_of_void(delivery.app, report, delivery.received_at))
         case "action":

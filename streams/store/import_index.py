@@ -9,19 +9,16 @@ from fiscalstream.lifecycle.facts import Undone
 from fiscalstream.tffiscal import access_key
 from fiscalstream.times import to_millis
 from streams.store import entries, terms
+from streams.store.book_index import BookIndex
 from streams.store.entries import RowEntries
 from streams.store.row import Row, decode
 
-INSERT_NUMBER = (
-    "INSERT OR IGNORE INTO numbers (book, number, key, month, standing, key_only, seq) VALUES (?, ?, ?, ?, ?, ?, ?)"
-)
-DELETE_NUMBER = "DELETE FROM numbers WHERE (book, number, key, month, standing, seq) = (?, ?, ?, ?, ?, ?)"
 INSERT_REJECTED_KEY = "INSERT OR IGNORE INTO rejected_keys VALUES (?, ?, ?)"
 
 
 class ImportIndex:
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+    def __init__(self, db: sqlite3.Connection, book_index: BookIndex) -> None:
+        self._db, self._books = db, book_index
         self._reached: list[tuple[str, str, str]] = []
         self._records: Counter[tuple[str, int, str, str]] = Counter()
         self._undone: set[str] = set()  # subjects
@@ -83,12 +80,13 @@ class ImportIndex:
                 if is_gone:
                     in_dps, _ = access_key.issuer_and_state_of_dps(fact.fields.get("dps_id"))
                     issuers.add(access_key.issuer_and_month(fact.key)[0] if fact.key else in_dps)
+        self._books.remove(seq, gone)
         for entry in gone:
-            self._db.execute(DELETE_NUMBER, (*entry[:5], seq))
             self._db.execute("DELETE FROM rejected_keys WHERE key = ? AND seq = ?", (entry.key, seq))
         # One entry may stand for several rejections, and for the document's own denied XML.
         shown = entries.of_document(document)
-        self._db.executemany(INSERT_NUMBER, [(*entry, seq) for entry in kept + (shown.numbers if shown else [])])
+        self._books.added += [(seq, None, entry) for entry in kept + (shown.numbers if shown else [])]
+        self._books.write()
         self._db.executemany(
             INSERT_REJECTED_KEY, [(entry.key, seq, entry.standing == books.DOUBTFUL) for entry in kept if entry.key]
         )

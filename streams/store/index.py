@@ -13,8 +13,10 @@ from fiscalstream.lifecycle.actions import Dismissed, Expected
 from fiscalstream.times import to_millis
 from streams.store import entries
 from streams.store.attention_index import AttentionIndex
+from streams.store.book_index import BookIndex
+from streams.store.database import LATEST_VERSION
 from streams.store.entries import DocumentEntries, RowEntries
-from streams.store.import_index import DELETE_NUMBER, INSERT_NUMBER, INSERT_REJECTED_KEY, ImportIndex
+from streams.store.import_index import INSERT_REJECTED_KEY, ImportIndex
 from streams.store.row import Row, document_in
 
 HOUR = 3_600_000
@@ -23,11 +25,11 @@ HOUR = 3_600_000
 class Index:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        self.imports = ImportIndex(db)
+        self._books = BookIndex(db)
+        self.imports = ImportIndex(db, self._books)
         self.attention = AttentionIndex(db)
         # By subject: the seq, the id of the latest row, its entries, and whether the index holds an older version.
         self._documents: dict[str, tuple[int, int, DocumentEntries | None, bool]] = {}
-        self._numbers: list[tuple[int, str | None, books.Entry]] = []  # each with its seq and company
         self._notices: list[tuple[int, int, str]] = []
         self._counts: Counter[tuple[str, str, str, str]] = Counter()
         self._arrivals: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
@@ -36,15 +38,14 @@ class Index:
         """Of a document, or 0 before its first version."""
         if subject in self._documents:
             return self._documents[subject][0]
-        query = "SELECT seq FROM rows WHERE subject = ? AND seq ORDER BY offset DESC LIMIT 1"
-        return int((self._db.execute(query, (subject,)).fetchone() or (0,))[0])
+        return int((self._db.execute(LATEST_VERSION, (subject,)).fetchone() or (0,))[0])
 
     def document(self, subject: str, seq: int, row_id: int, new: DocumentEntries | None, *, is_first: bool) -> None:
         waiting = self._documents.get(subject)
         self._documents[subject] = seq, row_id, new, waiting[3] if waiting else not is_first
 
     def rejection(self, seq: int, company: str, entry: books.Entry) -> None:
-        self._numbers.append((seq, company, entry))
+        self._books.added.append((seq, company, entry))
         if entry.key:
             values = entry.key, seq, entry.standing == books.DOUBTFUL
             self._db.execute(INSERT_REJECTED_KEY, values)
@@ -54,7 +55,7 @@ class Index:
         if email := found.email:
             values = seq, email.document_id, orjson.dumps(list(email)).decode()
             self._db.execute("INSERT INTO emails VALUES (?, ?, ?)", values)
-        self._counts[app, "notice", "", ""] += 1
+        self._counts[app, "notice", "", found.notice_issuer] += 1
 
     def dead_letter(self, seq: int, row_id: int, row: Row) -> None:
         values = seq, row_id, row.delivery.app, row.subject, row.name
@@ -86,9 +87,10 @@ class Index:
 
     def write(self) -> None:
         self._write_documents()
-        self._write_numbers()
+        self._books.write()
         self._write_arrivals()
         self.imports.write()
+        self._books.write_blocks()
         self._many("INSERT INTO notices VALUES (?, ?)", [notice[:2] for notice in self._notices])
         self._many("INSERT INTO notice_terms (rowid, terms) VALUES (?, ?)", [notice[::2] for notice in self._notices])
         self._many(
@@ -97,7 +99,7 @@ class Index:
             [(*name, n) for name, n in self._counts.items() if n],
         )
         self.attention.write(self._documents)
-        for gathered in (self._documents, self._numbers, self._notices, self._counts, self._arrivals):
+        for gathered in (self._documents, self._notices, self._counts, self._arrivals):
             gathered.clear()
 
     def _write_documents(self) -> None:
@@ -123,7 +125,7 @@ class Index:
             for key in new.with_xml:
                 self._write_contents(seq, new.counted_as[0], *entries.contents_of(key))
             for entry in new.numbers:
-                self._numbers.append((seq, new.company, entry))
+                self._books.added.append((seq, new.company, entry))
         self._counts.update(counted)
         self._many("INSERT INTO document_terms (document_terms, rowid, terms) VALUES (?, ?, ?)", terms)
         self._many("INSERT OR REPLACE INTO documents VALUES (?, ?, ?)", documents)
@@ -152,24 +154,8 @@ class Index:
             self._db.execute("DELETE FROM attention WHERE subject = ?", (old.needs_attention["subject"],))
         if old.with_xml:
             self._db.execute("DELETE FROM contents WHERE seq = ?", (seq,))
-        self._many(DELETE_NUMBER, [(*entry[:5], seq) for entry in old.numbers])
+        self._books.remove(seq, old.numbers)
         return str(old.terms)
-
-    def _write_numbers(self) -> None:
-        months: defaultdict[tuple[str, str, str | None], list[int]] = defaultdict(list)
-        for _, company, entry in self._numbers:
-            months[entry.book, entry.month, company].append(entry.number)
-        self._many(INSERT_NUMBER, [(*entry, seq) for seq, _, entry in self._numbers])
-        self._many(
-            "INSERT INTO books VALUES (?, ?, ?, ?, ?) ON CONFLICT (book, month) DO UPDATE "
-            "SET low = min(low, excluded.low), high = max(high, excluded.high), own = max(own, excluded.own)",
-            [(book, month, min(seen), max(seen), bool(company)) for (book, month, company), seen in months.items()],
-        )
-        named = {(company, books.BookId.named(book)) for book, _, company in months if company}
-        self._many(
-            "INSERT OR IGNORE INTO issuers VALUES (?, ?, ?)",
-            [(company, book.issuer, book.state) for company, book in named if book.issuer != company],
-        )
 
     def _write_arrivals(self) -> None:
         last: list[tuple[object, ...]] = []

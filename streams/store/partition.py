@@ -114,11 +114,13 @@ class PartitionStore:
 
     @contextmanager
     def reader(self) -> Iterator[sqlite3.Connection]:
-        """A read-only connection, which sees what has been committed."""
+        """A read-only connection, which sees the store as it was committed when its first query ran."""
         db = self._idle_reader() or database.open_for_reading(self.path)
         try:
+            db.execute("BEGIN")
             yield db
         finally:
+            db.rollback()
             if self._is_closed:
                 db.close()
             else:
@@ -182,9 +184,8 @@ class PartitionStore:
 
     def document(self, subject: str) -> State | None:
         """As its last record has it."""
-        query = "SELECT value FROM rows WHERE subject = ? AND seq ORDER BY offset DESC LIMIT 1"
-        found = self._db.execute(query, (subject,)).fetchone()
-        return document_in(found[0]) if found else None
+        found = self._db.execute(database.LATEST_VERSION, (subject,)).fetchone()
+        return document_in(found[1]) if found else None
 
     def _add_to_index(self, row: Row, entries: RowEntries) -> int:
         """For the row that has just been given the last id. Returns its document's seq, or 0."""

@@ -16,6 +16,7 @@ from streams.web.api import changes
 from tests.api.fake_documents import fake_document, subject_of
 from tests.api.test_waits import OTHER, TAX_ID, until_held
 from tests.support.access import bearer, call, new_token
+from tests.support.build import ISSUER, key, result
 from tests.support.in_process import InProcessStack
 from tests.support.stack import API_TOKEN, AUTH
 
@@ -193,3 +194,14 @@ def test_a_cursor_reads_back_fits_in_a_url_and_is_refused_if_cut_short():
 
 def test_a_stored_cursor_of_format_1_is_still_read():
     assert Cursor.read("ATEyMzQ1Njc4AAIAAAAAAAAAARFwASoF8gAyC5bZ") == Cursor(b"12345678", [0, 70_000, 5_000_000_000], 2)
+
+
+async def test_an_open_stream_of_an_issuer_gets_a_keyless_change_of_a_company_that_it_had_not_known(small):
+    query = f"start=latest&issuer_tax_id={ISSUER}"
+    async with asyncio.timeout(10), stream(small, small.workers[0], query) as block:
+        await block()
+        await small.table.run(result(1, "Negada", "nfce", "UNKNOWN", "8002"))
+        await small.table.run(result(2, "Autorizada", "nfce", "FIRST", "8001", ChaveAcesso=key(1, "nfce")))
+        await small.table.run(result(3, "Negada", "nfce", "KEYLESS", "8001"))
+        events, _ = await events_of(block, 2)
+    assert {event["data"]["document"]["id"] for event in events} == {"FIRST", "KEYLESS"}

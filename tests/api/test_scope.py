@@ -16,12 +16,13 @@ from fiscalstream.archive.storage import Archive
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.simulator import note_pdf, note_xml, void_xml
 from streams.queries import views
-from streams.queries.scope import EVERYTHING, Scope
+from streams.queries.scope import Scope
 from streams.web.access.caller import API_TOKEN as ROOT
 from streams.web.api import handlers
 from streams.web.api.context import WORKER
 from streams.web.server import application
 from tests.api.fake_documents import dead_letter, fake_document
+from tests.api.test_changes import to_the_end
 from tests.api.test_package import archived
 from tests.support.access import bearer, call, new_token, session_of
 from tests.support.in_process import InProcessStack
@@ -247,8 +248,9 @@ async def test_a_document_is_shown_by_its_issuer_or_its_companys_only_one_and_wi
     assert {subject for subject, answer in answers.items() if answer == (200, published[subject])} == shown
     assert {status for subject, (status, _) in answers.items() if subject not in shown} == {404}
 
-    sieve = await cluster.table.queries_within(Scope.of(None, [MINE.tax_id])).sieve()
-    assert {subject for subject, document in published.items() if sieve(document)} == shown
+    changes, _ = await to_the_end(cluster, "limit=1000", headers=cluster.mine)
+    latest = [change["data"]["document"] for change in changes]
+    assert {one["subject"] for one in latest if one == published[one["subject"]]} == shown
     both = bearer(await new_token(cluster, "both", issuer_tax_ids=[MINE.tax_id, THEIRS.tax_id]))
     statuses = [
         (await cluster.view(f"/v1/documents/shop/nfce/both/{one.id}", headers=both))[0] for one in (SHARED, UNKNOWN)
@@ -256,14 +258,13 @@ async def test_a_document_is_shown_by_its_issuer_or_its_companys_only_one_and_wi
     assert statuses == [200, 404]
 
 
-async def test_a_sieve_with_an_issuer_passes_what_that_filter_lists(cluster):
-    published = [one for one in (await cluster.documents()).values() if one["status"] != "merged"]
-    sieve = await cluster.table.queries_within(EVERYTHING).sieve(MINE.tax_id)
+async def test_the_changes_of_an_issuer_are_of_what_that_filter_lists(cluster):
+    published = await cluster.documents()
+    changes, _ = await to_the_end(cluster, f"limit=1000&issuer_tax_id={MINE.tax_id}")
+    latest = [one for change in changes if (one := change["data"]["document"]) == published[one["subject"]]]
     filtered = await cluster.listing(f"/v1/documents?issuer_tax_id={MINE.tax_id}")
-    assert {one["subject"] for one in filter(sieve, published)} == {one["subject"] for one in filtered}
-    assert not any(
-        map(await cluster.table.queries_within(Scope.of(None, [MINE.tax_id])).sieve(THEIRS.tax_id), published)
-    )
+    assert {one["subject"] for one in latest if one["status"] != "merged"} == {one["subject"] for one in filtered}
+    assert (await to_the_end(cluster, f"issuer_tax_id={THEIRS.tax_id}", headers=cluster.mine))[0] == []
 
 
 async def test_a_key_and_a_book_are_their_issuers_even_where_the_document_is_not_shown(cluster):

@@ -1,6 +1,7 @@
 """The rules of the books, against a literal reading and by example."""
 
 from collections import Counter
+from decimal import Decimal
 from random import Random
 
 import orjson
@@ -9,9 +10,11 @@ import pytest
 from fiscalstream import tax_ids
 from fiscalstream.errors import BadRequestError
 from fiscalstream.filters import AttentionFilters, BookFilters, DocumentFilters, IssuerFilters
-from fiscalstream.lifecycle import ranges
-from streams.queries import books, router, summaries
+from fiscalstream.lifecycle import blocks, ranges
+from streams.queries import books, closing, router, summaries
+from tests.support import files
 from tests.support.build import ISSUER, at, key, result, verdict
+from tests.support.desk import note, reasons, rejected, void
 from tests.support.table import Table
 
 MONTHS = {"2611": "2026-11", "2612": "2026-12", "2701": "2027-01"}
@@ -22,7 +25,8 @@ USED = ("Autorizada", "Cancelada", "ContingenciaPendente", "302 - Uso Denegado")
 @pytest.fixture(autouse=True)
 def _small_pages(monkeypatch):
     monkeypatch.setattr(router, "_STREAM_PAGE", 3)
-    monkeypatch.setattr(summaries, "_WINDOW", 3)
+    monkeypatch.setattr(summaries, "_WINDOW", 2)
+    monkeypatch.setattr(blocks, "SIZE", 8)
 
 
 async def month(table, name="2026-12", **filters):
@@ -58,6 +62,8 @@ async def test_every_unused_number_is_in_exactly_one_month_and_every_used_key_in
         await table.run(
             result(n, status, "nfce", f"D{chance.randrange(8)}", ChaveAcesso=access_key, MotivoStatus=reason)
         )
+        if chance.random() < 0.3:
+            table.store.commit()  # it sums blocks up, and the next change in one must drop that
     if seed % 2:
         table.start()  # the index, as a restore builds it
 
@@ -77,10 +83,51 @@ async def test_every_unused_number_is_in_exactly_one_month_and_every_used_key_in
         assert Counter(row["status"] for row in rows) == book["counts"]
 
 
+@pytest.mark.parametrize("seed", range(20))
+async def test_counts_and_amounts_are_those_of_the_months_rows_however_many_ids_have_a_key(table, seed):
+    chance = Random(seed)
+    for n in range(30):
+        access_key = key(chance.randint(1, 24), "nfce", month=chance.choice(["2611", "2612"]))
+        await table.run(result(n, chance.choice(USED[:3]), "nfce", f"D{n}", ChaveAcesso=access_key))
+        if chance.random() < 0.6:
+            link = files.link(f"shop/nfce/7001/D{n}", access_key)
+            await table.run(files.held(link, f"x{n}", total=f"{n}.25", is_entry=chance.random() < 0.3))
+        if chance.random() < 0.3:
+            table.store.commit()
+    (book,), _ = await closing.books(table.queries.router, "2026-12", BookFilters())
+    rows, amounts = await exported(table), Counter()
+    for row in rows:
+        if row["total"] and row["status"] != "canceled":
+            amounts[row["direction"]] += Decimal(row["total"])
+    assert book.counts == Counter(row["status"] for row in rows)
+    assert book.totals == {direction: str(amount) for direction, amount in amounts.items()}
+    assert book.without_xml == sum(not row["files"] for row in rows)
+    query = "SELECT count(summary) FROM number_blocks"
+    stored = sum(store._db.execute(query).fetchone()[0] for store in table.store.values())
+    assert stored, "some blocks should have come from their stored summaries"
+
+
+@pytest.mark.parametrize("number", [3, 8, 15, 30])
+async def test_a_rejection_is_settled_by_a_use_in_any_block(table, number):
+    await table.run(rejected(number), rejected(number + 1), note(25))
+    assert (await table.queries.attention_counts()).total() == 2
+    await table.run(note(99, ChaveAcesso=key(number, "nfce", noise=1)), *map(note, range(40, 46)))
+    assert await reasons(table) == {f"N{number + 1}": "open_rejection"}
+
+
+async def test_a_book_shows_its_first_open_ranges_and_counts_the_rest(table, monkeypatch):
+    monkeypatch.setattr(closing, "_MOST_UNUSED", 2)
+    await table.run(*map(note, (1, 3, 5, 7, 9)), rejected(6))
+    await void(table, 2, 2)
+    (book,), _ = await closing.books(table.queries.router, "2026-12", BookFilters())
+    assert [(one.first, one.cause) for one in book.unused] == [(4, "never_seen"), (6, "rejected")]
+    assert book.more_unused == 2
+
+
 def test_a_set_of_numbers_becomes_the_fewest_ranges():
     for seed in range(200):
         some = set(Random(seed).choices(range(40), k=seed % 60))
-        assert ranges.of(some) == ranges.union((n, n) for n in some)
+        assert ranges.of_bits(sum(1 << n for n in some), 7) == ranges.union((7 + n, 7 + n) for n in some)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from sqlite3 import Connection
 from typing import Any
 
-from fiscalstream.lifecycle import ranges
 from fiscalstream.lifecycle.actions import described, taken_in
 from fiscalstream.tffiscal.salvage import named_subjects
 from streams.queries.views.base import NEWEST, SKIPPED, Entries, Position, as_json
@@ -48,12 +47,10 @@ def recorded_voids(db: Connection) -> Iterable[tuple[str, int, int]]:
     return db.execute("SELECT book, first, last FROM voids WHERE batch = ''")
 
 
-def voided_numbers(db: Connection, wanted: dict[str, list[int]]) -> Iterator[tuple[str, int]]:
-    """Takes numbers by book. Gives each book and number that is voided, by an action or an import."""
-    query = f"SELECT first, last FROM voids one WHERE book = ? AND last >= ? AND first <= ? AND {STANDS}"
-    for book, asked in wanted.items():
-        if voided := ranges.union(db.execute(query, (book, min(asked), max(asked)))):
-            yield from ((book, number) for number in asked if ranges.within(voided, number, number))
+def voided_ranges(db: Connection, wanted: dict[str, list[int]]) -> Iterator[tuple[str, int, int]]:
+    """Takes a lowest and a highest number by book. Gives the ranges there that an action or an import has voided."""
+    query = f"SELECT book, first, last FROM voids one WHERE book = ? AND last >= ? AND first <= ? AND {STANDS}"
+    return (found for book, (low, high) in wanted.items() for found in db.execute(query, (book, low, high)))
 
 
 def holds(db: Connection, wanted: list[list[str]]) -> Iterator[tuple[str, bool, list[str]]]:

@@ -4,8 +4,7 @@ Each view takes `filters`, the `clock` of the worker that asks, and what `clashe
 An entry that something in another partition may have settled has a link, which `streams.queries.settled` follows.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
@@ -13,16 +12,14 @@ import orjson
 
 from fiscalstream.lifecycle import emails
 from fiscalstream.lifecycle.attention import month_of
-from fiscalstream.lifecycle.books import TEST, UNUSED
+from fiscalstream.lifecycle.books import TEST, UNUSED, issuer_of
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.models import ATTENTION_REASONS
 from fiscalstream.times import from_millis, to_millis
-from streams.queries.scope import issuer_of
-from streams.queries.views.base import NEWEST, SKIPPED, Entries, Position, as_json
+from streams.queries.views.base import NEWEST, Entries, Position, as_json
 from streams.store.attention_index import dismissed
-from streams.store.row import Row, decode, document_in
+from streams.store.row import decode, document_in
 
-Shows = Callable[[State], bool] | None
 _COLUMNS = "subject seq since app issuer month why due offline xml_due book number issued".split()  # noqa: SIM905
 _OF_CLASH = ", ".join(f"json_extract(value, '$[{n}]')" for n in range(len(_COLUMNS)))
 _WITH_CLASHES = f"""(
@@ -35,9 +32,9 @@ _REASON = """
     WHEN xml_due <= :now THEN 'xml_missing'
     WHEN why = 'no_answer' AND since + :answer_limit > :now THEN NULL ELSE why END"""
 _DUE = "CASE WHEN offline OR why = 'offline_rejected' THEN since + :offline_limit ELSE due END"
-_HAS_LINK = "(book IS NOT NULL OR reason = 'email_failed')"
-_RANK = " ".join(["CASE reason", *(f"WHEN '{why}' THEN {n}" for n, why in enumerate(ATTENTION_REASONS)), "END"])
-_ORDERS = {"oldest": "since, seq", "urgent": f"{_RANK}, coalesce(deadline, {NEWEST}), since, seq"}
+_IS_OVERDUE = "coalesce(deadline <= :now, 0)"
+# Where the index finds the entries that the clock gives a reason. Any other is stored as it is.
+_STORED_AS = {"offline_overdue": "why IN ('flagged', 'offline_pending')", "xml_missing": "xml_due <= :now"}
 
 
 class _Entry(NamedTuple):
@@ -51,41 +48,48 @@ class _Entry(NamedTuple):
     number: int | None
     issued: int | None
 
-    def kind_of_count(self, now: int) -> tuple[str, bool]:
-        """Its reason, and whether it is overdue."""
-        return self.why, self.due is not None and self.due <= now
 
-
-def attention(db: Connection, after: Position | None, order: str, shows: Shows = None, **of: Any) -> Entries:
+def attention(db: Connection, after: Position | None, order: str, **of: Any) -> Entries:
     """An item is the entry as JSON, and its link."""
-    for one in _entries(db, after, order, **of):
-        since, document, email = from_millis(one.since), _document(db, one), None
-        if document and shows and not shows(document):
-            yield one.position, SKIPPED
-            continue
+    for one in _most_urgent(db, after, **of) if order == "urgent" else _entries(db, after, "since, seq", **of):
+        entry: State = {"subject": one.subject, "why": one.why, "since": from_millis(one.since)}
+        entry |= {"due": one.due and from_millis(one.due), "document": _document(db, one.seq), "email": None}
+        link: dict[str, Any] = {"rejection": [one.book, one.why, [one.number], [one.issued]]} if one.book else {}
         if one.why == "email_failed":
-            notice = _notice(db, one)
-            email = emails.failure(notice.event_id, notice.delivery)
-        entry = {"subject": one.subject, "why": one.why, "since": since, "due": one.due and from_millis(one.due)}
-        yield one.position, [as_json(entry | {"document": document, "email": email}), _link(db, one)]
+            query = "SELECT value, email FROM notices n JOIN emails USING (seq) JOIN rows ON id = row WHERE n.seq = ?"
+            value, email = db.execute(query, (one.seq,)).fetchone()
+            notice, link = decode(value), {"email": orjson.loads(email)}
+            entry["email"] = emails.failure(notice.event_id, notice.delivery)
+        yield one.position, [as_json(entry), link]
 
 
-def linked_attention(db: Connection, after: Position | None, shows: Shows = None, **of: Any) -> Entries:
-    """The entries with a link. An item is what `attention_counts` would count it as, and that link."""
-    for one in _entries(db, after, "oldest", _HAS_LINK, **of):
-        if _is_shown(db, one, shows):
-            yield one.position, [one.kind_of_count(of["clock"]["now"]), _link(db, one)]
+def attention_counts(db: Connection, **of: Any) -> Iterator[tuple[str, int, int]]:
+    """Of the entries with no link: each reason, how many have it, and how many of those are overdue."""
+    for why in ATTENTION_REASONS:
+        if why != "email_failed":
+            source, values = _matching("book IS NULL", why=why, **of)
+            yield db.execute(f"SELECT :why, count(*), coalesce(sum({_IS_OVERDUE}), 0) {source}", values).fetchone()
 
 
-def attention_counts(db: Connection, shows: Shows = None, **of: Any) -> list[tuple[str, bool, int]]:
-    """Of the entries with no link: each reason, whether they are overdue, and how many."""
-    if shows is None:
-        source, values = _matching(None, "oldest", f"NOT {_HAS_LINK}", **of)
-        return db.execute(
-            f"SELECT reason, coalesce(deadline <= :now, 0), count(*) {source} GROUP BY 1, 2", values
-        ).fetchall()
-    found = (one for one in _entries(db, None, "oldest", f"NOT {_HAS_LINK}", **of) if _is_shown(db, one, shows))
-    return [(*kind, n) for kind, n in Counter(one.kind_of_count(of["clock"]["now"]) for one in found).items()]
+def rejections(db: Connection, **of: Any) -> Iterator[tuple[str, ...]]:
+    """By book and reason, three arrays as JSON: their numbers, their times of issue, and whether they are overdue."""
+    arrays = ", ".join(f"json_group_array({column})" for column in ("number", "issued", _IS_OVERDUE))
+    for why in ATTENTION_REASONS:
+        source, values = _matching("book IS NOT NULL", why=why, **of)
+        yield from db.execute(f"SELECT book, :why, {arrays} {source} GROUP BY book", values)
+
+
+def failed_emails(db: Connection, **of: Any) -> Iterator[str]:
+    """One array as JSON, of each as an `Email`."""
+    source, values = _matching("book IS NULL", why="email_failed", **of)
+    found = db.execute(f"SELECT email FROM emails WHERE seq IN (SELECT seq {source})", values)
+    yield f"[{','.join([email for (email,) in found])}]"
+
+
+def hard_to_place(db: Connection, clashes: list[Any]) -> Iterator[tuple[int, State]]:
+    """The seq and the document of each entry whose own issuer does not tell which scopes have it."""
+    seqs = [seq for (seq,) in db.execute("SELECT seq FROM attention WHERE is_mixed")] + [one[1] for one in clashes]
+    return ((seq, document) for seq in seqs if (document := _document(db, seq)))
 
 
 def clashes(db: Connection, voided: list[Any]) -> Iterator[tuple[object, ...]]:
@@ -107,55 +111,45 @@ def clashes(db: Connection, voided: list[Any]) -> Iterator[tuple[object, ...]]:
             yield document["subject"], seq, since, *names, "voided_number_used"
 
 
-def _entries(db: Connection, after: Position | None, order: str, condition: str = "1", **of: Any) -> Iterator[_Entry]:
-    (source, values), position = _matching(after, order, condition, **of), _ORDERS[order]
-    query = (
-        f"SELECT subject, seq, reason, since, deadline, book, number, issued, {position} {source} ORDER BY {position}"
-    )
-    return (_Entry(list(row[8:]), *row[:8]) for row in db.execute(query, values))
+def _most_urgent(db: Connection, after: Position | None, **of: Any) -> Iterator[_Entry]:
+    """Reason by reason, so that a page sorts only those that it reaches."""
+    for rank, why in enumerate(ATTENTION_REASONS):
+        if not after or rank >= after[0]:
+            yield from _entries(db, after, f"0 + {rank}, coalesce(deadline, {NEWEST}), since, seq", why=why, **of)
+
+
+def _entries(db: Connection, after: Position | None, position: str, **of: Any) -> Iterator[_Entry]:
+    start = {f"after{n}": value for n, value in enumerate(after or ())}
+    source, values = _matching(f"({position}) > (:{', :'.join(start)})" if after else "1", **of)
+    columns = "subject, seq, reason, since, deadline, book, number, issued"
+    found = db.execute(f"SELECT {columns}, {position} {source} ORDER BY {position}", values | start)
+    return (_Entry(list(row[8:]), *row[:8]) for row in found)
 
 
 def _matching(
-    after: Position | None,
-    order: str,
-    condition: str,
-    filters: dict[str, Any],
-    clock: dict[str, int],
-    clashes: list[Any],
+    condition: str, filters: dict[str, Any], clock: dict[str, int], clashes: list[Any], why: str | None = None
 ) -> tuple[str, dict[str, Any]]:
-    """A query's FROM and WHERE, and their values."""
-    position = _ORDERS[order]
-    values: dict[str, Any] = clock | {name: filters.get(name) for name in ("app", "why", "month")}
-    values |= {"clashes": as_json(clashes)} | {f"after{n}": value for n, value in enumerate(after or ())}
-    conditions = ["(why IS NOT NULL OR xml_due IS NOT NULL) AND reason = coalesce(:why, reason)", condition]
-    conditions.append("app = coalesce(:app, app) AND month = coalesce(:month, month)")
-    for name, column in (("issuer_tax_id", "issuer"), ("subject", "subject")):
+    """A query's FROM and WHERE, and their values. `why` narrows the filters to one reason."""
+    why, is_wanted = why or filters.get("why"), why is None or filters.get("why", why) == why
+    values: dict[str, Any] = clock | {"why": why, "clashes": as_json(clashes)}
+    conditions = [condition if is_wanted else "0"]
+    if why:
+        conditions += [_STORED_AS.get(why, "why = :why"), "reason = :why"]
+    else:
+        conditions += ["(why IS NOT NULL OR xml_due IS NOT NULL)", "reason IS NOT NULL"]
+    for name in filters.keys() & ("app", "month"):
+        conditions.append(f"{name} = :{name}")
+        values[name] = filters[name]
+    for name, test in (("issuer_tax_id", "issuer IN"), ("subject", "subject IN"), ("hidden", "seq NOT IN")):
         if name in filters:
-            conditions.append(f"{column} IN (SELECT value FROM json_each(:{name}))")
+            conditions.append(f"{test} (SELECT value FROM json_each(:{name}))")
             values[name] = as_json(filters[name])
-    if after:
-        conditions.append(f"({position}) > ({', '.join(f':after{n}' for n in range(len(after)))})")
     table = f"SELECT *, {_REASON} AS reason, {_DUE} AS deadline FROM {_WITH_CLASHES if clashes else 'attention'}"
     return f"FROM ({table}) WHERE {' AND '.join(conditions)}", values
 
 
-def _is_shown(db: Connection, one: _Entry, shows: Shows) -> bool:
-    return shows is None or (document := _document(db, one)) is None or shows(document)
-
-
-def _document(db: Connection, one: _Entry) -> State | None:
+def _document(db: Connection, seq: int) -> State | None:
     """None for an expectation and an e-mail, whose seq is no document's."""
     query = "SELECT value FROM documents d JOIN rows ON rows.id = d.row WHERE d.seq = ?"
-    found = db.execute(query, (one.seq,)).fetchone()
+    found = db.execute(query, (seq,)).fetchone()
     return document_in(found[0]) if found else None
-
-
-def _notice(db: Connection, one: _Entry) -> Row:
-    query = "SELECT value FROM notices n JOIN rows ON rows.id = n.row WHERE n.seq = ?"
-    return decode(db.execute(query, (one.seq,)).fetchone()[0])
-
-
-def _link(db: Connection, one: _Entry) -> dict[str, Any]:
-    if one.why == "email_failed":
-        return {"email": orjson.loads(db.execute("SELECT email FROM emails WHERE seq = ?", (one.seq,)).fetchone()[0])}
-    return {"rejection": [one.book, one.number, one.issued, one.why]} if one.book else {}

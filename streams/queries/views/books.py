@@ -4,13 +4,14 @@ import heapq
 from collections.abc import Iterable, Iterator
 from itertools import product
 from sqlite3 import Connection
-from typing import Any
 
 from fiscalstream import subjects
+from fiscalstream.lifecycle import blocks
 from fiscalstream.lifecycle.books import IMPORTED, NO_NUMBER, TEST, UNUSED, BookId
 from fiscalstream.times import to_millis
 from streams.queries.views.base import Entries, Position, as_json
 from streams.queries.views.imports import STANDS
+from streams.store.book_index import CONTENTS, entries_in, summed_up
 from streams.store.row import document_as_json, document_in
 
 _EACH = "(SELECT value FROM json_each(?))"
@@ -94,10 +95,9 @@ def numbers_with_contents(
     db: Connection, after: Position | None, names: list[str], low: int, high: int, only: list[int] | None = None
 ) -> Entries:
     """The same entries, or those of `only` these numbers. One whose XML is held has its total and direction."""
-    contents = "(SELECT json_array(total, direction) FROM contents c WHERE c.seq = n.seq AND c.key = n.key)"
     if only is None:
-        return _numbers(db, after, names, low, high, contents, None)
-    return _numbers(db, after, names, low, high, contents, as_json(only), is_listed=True)
+        return _numbers(db, after, names, low, high, CONTENTS, None)
+    return _numbers(db, after, names, low, high, CONTENTS, as_json(only), is_listed=True)
 
 
 def _numbers(
@@ -123,27 +123,22 @@ def _numbers(
         yield position, value
 
 
-def number_ahead(db: Connection, names: list[str], low: int, entries: int) -> Iterator[int]:
-    """The number that is so many entries past `low`."""
-    query = "SELECT number FROM numbers WHERE book = ? AND number >= ? ORDER BY number LIMIT 1 OFFSET ?"
-    return (found for name in names for (found,) in db.execute(query, (name, low, entries)))
+def block_ahead(db: Connection, names: list[str], first: int, most: int) -> Iterator[int]:
+    """The block at which there have been so many since `first`."""
+    query = "SELECT block FROM number_blocks WHERE book = ? AND block >= ? ORDER BY block LIMIT 1 OFFSET ?"
+    return (found for name in names for (found,) in db.execute(query, (name, first, most - 1)))
 
 
-def number_groups(
-    db: Connection, names: list[str], low: int, high: int, month: str, with_contents: bool
-) -> Iterator[tuple[Any, ...]]:
-    """Entries that are alike: whether they are of the month, their standing, and their numbers as JSON.
-
-    With contents, so follow their directions, which are null where the XML is not held, and their totals.
-    """
-    lists, source = "json_group_array(number)", "numbers n"
-    if with_contents:
-        lists += ", json_group_array(CASE WHEN c.seq THEN coalesce(direction, '') END), json_group_array(total)"
-        source += " LEFT JOIN contents c ON c.seq = n.seq AND c.key = n.key"
-    found = f"SELECT month = ?1, standing, {lists} FROM {source} WHERE book = ?2 AND number BETWEEN ?3 AND ?4"
-    usual = "month = ?1 AND standing = 'authorized'"  # asked for apart, since grouping takes most of the time
-    query = f"{found} AND {usual} UNION ALL {found} AND NOT ({usual}) AND {_IS_REAL} GROUP BY 1, 2"
-    return (group for name in names for group in db.execute(query, (month, name, low, high)) if group[1])
+def number_blocks(
+    db: Connection, names: list[str], first: int, last: int, apart: list[int]
+) -> Iterator[tuple[int, str | Position]]:
+    """The blocks' summaries, and the entries of the numbers `apart`, each after its block. They are of one instant."""
+    query = "SELECT block, summary FROM number_blocks WHERE book = ? AND block BETWEEN ? AND ?"
+    for name in names:
+        for block, summary in db.execute(query, (name, first, last)):
+            yield block, summary or summed_up(block, entries_in(db, name, block)).as_json()
+    for position, more in numbers_with_contents(db, None, names, min(apart), max(apart), apart) if apart else ():
+        yield position[0] // blocks.SIZE, [*position, more]
 
 
 def holders(db: Connection, seqs: list[int]) -> Iterator[tuple[int, str]]:
@@ -152,13 +147,21 @@ def holders(db: Connection, seqs: list[int]) -> Iterator[tuple[int, str]]:
     return ((seq, document_as_json(value)) for seq, value in db.execute(query, (as_json(seqs),)))
 
 
-def number_uses(db: Connection, wanted: dict[str, list[int]]) -> Iterator[tuple[str, int, str, int | None]]:
-    """Takes numbers by book. Gives each book and number that a key has, with its standing and time of authorization."""
+def number_uses(db: Connection, wanted: dict[str, dict[str, list[int]]]) -> Iterator[tuple[str, int, str, int | None]]:
+    """Takes numbers by book and block. Gives each book and number that a key has, its standing and its time."""
+    of_blocks = "SELECT key, used FROM json_each(?2) CROSS JOIN number_blocks ON book = ?1 AND block = value"
     query = f"""
         SELECT number, standing, {_ROW}, n.key FROM numbers n
         WHERE book = ? AND number IN {_EACH} AND NOT key_only AND standing NOT IN {UNUSED} AND {_IS_REAL}"""
-    for book, asked in wanted.items():
-        for number, standing, value, key in db.execute(query, (book, as_json(asked))):
+    for book, by_block in wanted.items():
+        asked = list(by_block.values())
+        maybe_used = [
+            number
+            for at, used in db.execute(of_blocks, (book, f"[{','.join(by_block)}]"))
+            for number in asked[at]
+            if used is None or used[number % blocks.SIZE >> 3] >> (number & 7) & 1
+        ]
+        for number, standing, value, key in db.execute(query, (book, as_json(maybe_used))):
             document = document_in(value)
             holder = next((other for other in document["other_keys"] if other["access_key"] == key), document)
             at = holder["authorized_at"] or holder["issued_at"]

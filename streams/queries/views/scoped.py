@@ -18,6 +18,7 @@ from fiscalstream.tffiscal.access_key import issuer_and_state_of_dps, issuer_in
 from streams.queries.scope import Scope
 from streams.queries.views import actions, attention, books, documents, events, feed, imports, keys
 from streams.queries.views.base import SKIPPED, Entries, Position, as_json
+from streams.store.database import LATEST_VERSION
 from streams.store.row import document_in
 
 ListView = Callable[..., Entries]
@@ -64,9 +65,8 @@ def _history(scope: Scope, db: Connection, after: Position | None, subject: str)
         issuer = issuer_in(fact.key) or issuer_and_state_of_dps(fact.fields.get("dps_id"))[0]
         return issuer is None or scope.has_issuer(issuer)
 
-    query = "SELECT value FROM rows WHERE subject = ? AND seq ORDER BY offset DESC LIMIT 1"
-    latest = db.execute(query, (subject,)).fetchone()
-    if latest and scope.has_document(document_in(latest[0])):
+    latest = db.execute(LATEST_VERSION, (subject,)).fetchone()
+    if latest and scope.has_document(document_in(latest[1])):
         yield from events.history(db, after, subject, shows)
 
 
@@ -80,9 +80,10 @@ def _dead_letters(scope: Scope, db: Connection, after: Position | None, **of: An
         yield from events.dead_letters(db, after, **wanted)
 
 
-def _attention(view: Callable[..., Any], scope: Scope, *given: Any, filters: Wanted, **of: Any) -> Any:
+def _attention(view: Callable[..., Any], scope: Scope, db: Connection, *given: Any, filters: Wanted, **of: Any) -> Any:
     if (wanted := _narrowed(scope, filters)) is not None:
-        yield from view(*given, filters=wanted, shows=scope.has_document, **of)
+        hidden = [seq for seq, one in attention.hard_to_place(db, of["clashes"]) if not scope.has_document(one)]
+        yield from view(db, *given, filters=wanted | {"hidden": hidden}, **of)
 
 
 def _clashes(scope: Scope, db: Connection, voided: list[Any]) -> Iterable[Any]:
@@ -133,7 +134,7 @@ def _without_others_keys(scope: Scope, item: str) -> str:
     )
 
 
-def _of_numbers(view: SetView, scope: Scope, db: Connection, wanted: dict[str, list[int]]) -> Iterable[Any]:
+def _of_numbers(view: SetView, scope: Scope, db: Connection, wanted: Wanted) -> Iterable[Any]:
     return view(db, {book: numbers for book, numbers in wanted.items() if scope.has_book(book)})
 
 
@@ -173,7 +174,6 @@ LISTS: dict[str, ListView] = {
     "notices": _notices,
     "dead_letters": _dead_letters,
     "attention": partial(_attention, attention.attention),
-    "linked_attention": partial(_attention, attention.linked_attention),
     "actions": partial(_actions, actions.actions),
     "books": _books,
     "numbers": _numbers,
@@ -183,11 +183,13 @@ SETS: dict[str, SetView] = {
     "actions_by": partial(_actions, actions.actions_by),
     "attention_counts": partial(_attention, attention.attention_counts),
     "batches": partial(_rows_where, imports.batches, lambda scope, app, *_: scope.has(app, None)),
+    "block_ahead": partial(_of_books, books.block_ahead),
     "books_of": partial(_rows_where, books.books_of, _has_book),
     "books_without_issuer": partial(_rows_where, books.books_without_issuer, _has_book),
     "clashes": _clashes,
     "companies_of": partial(_rows_where, books.companies_of, _has_company),
     "emails": _emails,
+    "failed_emails": partial(_attention, attention.failed_emails),
     "holders": _holders,
     "holds": _holds,
     "issuer_names": partial(_rows_where, books.issuer_names, lambda scope, app, issuer, *_: scope.has(app, issuer)),
@@ -195,14 +197,14 @@ SETS: dict[str, SetView] = {
     "key_statuses": _key_statuses,
     "known_keys": _known_keys,
     "month_bounds": partial(_of_books, books.month_bounds),
-    "number_ahead": partial(_of_books, books.number_ahead),
-    "number_groups": partial(_of_books, books.number_groups),
     "number_before": partial(_of_books, books.number_before),
+    "number_blocks": partial(_of_books, books.number_blocks),
     "number_bounds": partial(_of_books, books.number_bounds),
     "number_uses": partial(_of_numbers, books.number_uses),
     "own_issuers": partial(_rows_where, imports.own_issuers, Scope.has),
     "recorded_voids": partial(_rows_where, actions.recorded_voids, _has_book),
+    "rejections": partial(_attention, attention.rejections),
     "totals": _totals,
-    "voided_numbers": partial(_of_numbers, actions.voided_numbers),
+    "voided_ranges": partial(_of_numbers, actions.voided_ranges),
     "voids": partial(_of_books, imports.voids),
 }

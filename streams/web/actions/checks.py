@@ -10,12 +10,11 @@ from fiscalstream import subjects
 from fiscalstream.action_requests import DismissalRequest, ExpectationRequest, RefusedError, VoidRequest
 from fiscalstream.filters import DeadLetterFilters
 from fiscalstream.lifecycle import actions, attention
-from fiscalstream.lifecycle.books import UNUSED, BookId, stand_in_for
+from fiscalstream.lifecycle.books import UNUSED, BookId, issuer_of, stand_in_for
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.tffiscal.access_key import issuer_in
 from streams.queries import issuers
 from streams.queries.queries import Queries
-from streams.queries.scope import issuer_of
 
 
 class Draft(NamedTuple):

@@ -58,7 +58,7 @@ async def _write(request: web.Request, response: web.StreamResponse, part: bytes
 
 
 async def _parts(request: web.Request, wanted: ChangeFilters, cursor: str | None) -> AsyncGenerator[bytes, None]:
-    """The first comes at once. Each round's new reader notices a rebuilt topic and a company's new issuer."""
+    """The first comes at once. Each round's new reader notices a rebuilt topic."""
     has_begun = False
     while True:
         try:

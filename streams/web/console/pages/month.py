@@ -11,6 +11,7 @@ from aiohttp import web
 from pydantic import Field
 
 from fiscalstream.filters import MONTH, AttentionCriteria, BookFilters, BookKeyFilters, Filters, IssuerFilters, Month
+from fiscalstream.lifecycle import ranges
 from fiscalstream.times import SAO_PAULO
 from streams.queries import closing
 from streams.queries.closing import BookDetail
@@ -62,6 +63,7 @@ async def summary(request: web.Request) -> web.Response:
         is_over=month < _this_month(),
         totals=totals(books, open_items.total(), has_archive=bool(request.config_dict[WORKER].settings.archive_url)),
         issuers=issuers,
+        count_of=ranges.count,
         names=await queries.issuer_names(),
         next=str(skipped + PAGE_SIZE) if books[skipped + PAGE_SIZE :] else None,
     )
@@ -69,14 +71,15 @@ async def summary(request: web.Request) -> web.Response:
 
 def totals(books: list[BookDetail], open_items: int, *, has_archive: bool) -> Totals:
     """Only what can be put right is an obstacle, so a gap needs a kind that can be voided, and XML an archive."""
-    counts, unused, amounts = Counter[str](), Counter[str](), defaultdict[str, Decimal](Decimal)
+    counts, amounts = Counter[str](), defaultdict[str, Decimal](Decimal)
+    obstacles = {"open": open_items, "gaps": 0, "doubtful": 0}
     for book in books:
         counts.update(book.counts)
         for direction, amount in book.totals.items():
             amounts[direction] += Decimal(amount)
-        for numbers in book.unused if book.void_by else ():
-            unused[numbers.cause] += numbers.last - numbers.first + 1
-    obstacles = {"open": open_items, "gaps": unused["never_seen"] + unused["rejected"], "doubtful": unused["doubtful"]}
+        if book.void_by:
+            obstacles["gaps"] += ranges.count(book.gaps)
+            obstacles["doubtful"] += ranges.count(book.doubtful)
     if has_archive:
         obstacles["xml"] = sum(book.without_xml for book in books)
     return Totals(counts, amounts, obstacles)
