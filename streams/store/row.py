@@ -141,7 +141,7 @@ def expected_position(value: bytes | None) -> int:
 
 def decode(value: bytes) -> Row:
     """Raises zstandard.ZstdError if the bytes are damaged."""
-    head, record, body = _zstd.decompress(value[_PREFIX.size :]).split(b"\n", 2)
+    head, record, body = _parts_of(value)
     subject, row_type, name, offset, written_at, event_id, event_type, reason, hop, about, *rules = orjson.loads(head)
     hop = hop and Hop(HopKind(hop[0]), hop[1])
     delivery, written_by = Delivery(body, *about), rules[0] if rules else 1
@@ -152,16 +152,18 @@ def decode(value: bytes) -> Row:
 
 def document_in(value: bytes) -> State:
     """Of a row that published a version."""
-    return _document_of(_record_in(value))
+    return _document_of(_parts_of(value)[1])
 
 
 def document_as_json(value: bytes) -> str:
     """The same, as text. A row of today's format has every field, and so need not be parsed."""
-    return (_cut(_record_in(value)) if value[0] == FORMAT else orjson.dumps(document_in(value))).decode()
+    return (_cut(_parts_of(value)[1]) if value[0] == FORMAT else orjson.dumps(document_in(value))).decode()
 
 
-def _record_in(value: bytes) -> bytes:
-    return _zstd.decompress(value[_PREFIX.size :]).split(b"\n", 2)[1]
+def _parts_of(value: bytes) -> tuple[bytes, bytes, bytes]:
+    head, _, rest = _zstd.decompress(value[_PREFIX.size :]).partition(b"\n")  # `split` is ten times slower
+    record, _, body = rest.partition(b"\n")
+    return head, record, body
 
 
 def _document_of(record: bytes) -> State:

@@ -4,6 +4,7 @@ import asyncio
 import csv
 import io
 import tracemalloc
+from random import Random
 from types import SimpleNamespace
 from xml.etree import ElementTree
 from zipfile import BadZipFile, ZipFile
@@ -21,7 +22,7 @@ from streams.web.api import routes
 from streams.web.api.context import WORKER
 from streams.web.api.problems import as_problems
 from streams.web.export import as_csv, as_xlsx, download, workbook
-from streams.web.export.cells import HEADER, cells
+from streams.web.export.cells import HEADER, columns_of
 
 KEY = "35261211222333000181650010000000011101234567"
 FORMULAS = ["=1+1", "+1+1", "-1+1", "@SUM(1)", " =1+1", "\t=1+1", "a;=1+1;", 'a;"=1+1";', "a\n=1+1;", "a\r=1+1;"]
@@ -30,13 +31,13 @@ FORMS = ["csv", "xlsx"]
 
 
 def row(text):
-    return cells(BLANK | {"subject": text, "id": text, "access_key": KEY})
+    return [cell for (cell,) in columns_of([BLANK | {"subject": text, "id": text, "access_key": KEY}])]
 
 
 async def encoded(form, *batches):
     async def given():
         for batch in batches:
-            yield batch
+            yield list(zip(*batch, strict=True))
 
     chunks = as_xlsx.encode(given(), None) if form is as_xlsx else form.encode(given())
     return b"".join([chunk async for chunk in chunks])
@@ -62,6 +63,14 @@ async def test_csv_starts_with_a_byte_order_mark_and_changes_no_harmless_text():
     file = await encoded(as_csv, rows)
     assert file.startswith(b"\xef\xbb\xbfsubject,app,")
     assert list(csv.reader(io.StringIO(file.decode("utf-8-sig"), newline=""))) == [HEADER, *rows]
+
+
+async def test_a_csv_is_byte_for_byte_what_the_csv_module_writes():
+    for seed in range(50):
+        chance, expected = Random(seed), io.StringIO()
+        rows = [row("".join(chance.choices('a ç,;"\r\n\t\'', k=chance.randrange(5)))) for _ in range(6)]
+        csv.writer(expected).writerows([HEADER, *rows])
+        assert (await encoded(as_csv, rows[:2], rows[2:])).decode("utf-8-sig") == expected.getvalue()
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t"])

@@ -8,6 +8,9 @@ from streams.store import terms
 from streams.store.row import document_as_json, document_in
 
 _FEW = 2000  # matches in a partition, which are quicker to sort than to find by a walk through time
+_STEP = 250  # documents of that walk. The inverted index takes far longer to find each by itself than to pass them all
+_MATCHES_AMONG = """
+    SELECT rowid FROM document_terms(?) WHERE rowid BETWEEN ? AND ? AND +rowid IN (SELECT value FROM json_each(?))"""
 
 
 def documents(db: Connection, after: Position | None, filters: terms.Wanted) -> Entries:
@@ -20,16 +23,19 @@ def documents_updated(db: Connection, after: Position | None, filters: terms.Wan
     """By `updated_at`, oldest first. A document that changes meanwhile moves on, and is met again."""
     updated, seq = max(after or [since, 0], [since, 0])
     values = {"updated": updated, "seq": seq, "terms": terms.query(filters), "few": _FEW}
-    source, row = "documents d", "d.row"
     count = "SELECT count(*) < :few FROM (SELECT 1 FROM document_terms(:terms) LIMIT :few)"
-    if filters and db.execute(count, values).fetchone()[0]:
-        source = "document_terms(:terms) found CROSS JOIN documents d ON d.seq = found.rowid"
-    elif filters:
-        row = f"CASE WHEN EXISTS (SELECT 1 FROM document_terms(:terms) WHERE rowid = d.seq) THEN {row} END"
-    query = f"SELECT updated, d.seq, {row} FROM {source} WHERE (updated, d.seq) > (:updated, :seq) ORDER BY 1, 2"
-    for updated, seq, row_id in db.execute(query, values):
-        found = row_id and db.execute("SELECT value FROM rows WHERE id = ?", (row_id,)).fetchone()
-        yield [updated, seq], _item(found[0], filters) if found else SKIPPED
+    has_few = filters and db.execute(count, values).fetchone()[0]
+    source = "document_terms(:terms) found CROSS JOIN documents d ON d.seq = found.rowid" if has_few else "documents d"
+    query = f"SELECT updated, d.seq, row FROM {source} WHERE (updated, d.seq) > (:updated, :seq) ORDER BY 1, 2"
+    walk = db.execute(query, values)
+    while step := walk.fetchmany(_STEP):
+        matches = seqs = {seq for _, seq, _ in step}
+        if filters and not has_few:
+            asked = values["terms"], min(seqs), max(seqs), as_json([*seqs])
+            matches = {seq for (seq,) in db.execute(_MATCHES_AMONG, asked)}
+        for updated, seq, row_id in step:
+            found = seq in matches and db.execute("SELECT value FROM rows WHERE id = ?", (row_id,)).fetchone()
+            yield [updated, seq], _item(found[0], filters) if found else SKIPPED
 
 
 def _item(row: bytes, filters: terms.Wanted) -> object:

@@ -1,12 +1,10 @@
 """Rows as CSV after RFC 4180, in which a spreadsheet finds no formula."""
 
 import codecs
-import csv
-import io
 import re
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncGenerator, AsyncIterable, Sequence
 
-from streams.web.export.cells import HEADER
+from streams.web.export.cells import HEADER, Columns
 
 CONTENT_TYPE = "text/csv; charset=utf-8"
 # Brazilian Excel splits at semicolons and then takes no notice of our quotes, so a cell may also
@@ -16,21 +14,29 @@ _before_formula = re.compile(rf"(?:^|(?<={_BREAK}))(?={_FORMULA})")
 _has_formula = re.compile("\n" + _FORMULA).search  # much quicker with one known character to look for
 
 
-async def encode(batches: AsyncIterable[list[list[str]]]) -> AsyncGenerator[bytes, None]:
-    start = codecs.BOM_UTF8 + _lines([HEADER])  # without the mark, Excel reads accents as Windows-1252
-    async for rows in batches:
-        yield start + _lines(rows)
+async def encode(batches: AsyncIterable[Columns]) -> AsyncGenerator[bytes, None]:
+    """It joins the cells itself: the csv module looks at each character, which takes half of an export's time."""
+    start = codecs.BOM_UTF8 + _lines([[name] for name in HEADER])  # without the mark, Excel takes it for Windows-1252
+    async for columns in batches:
+        yield start + _lines(columns)
         start = b""
     yield start
 
 
-def _lines(rows: list[list[str]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_defused, rows))
-    return text.getvalue().encode()
+def _lines(columns: Columns) -> bytes:
+    return "\r\n".join([*map(",".join, zip(*map(_escaped, columns), strict=True)), ""]).encode()
 
 
-def _defused(row: list[str]) -> list[str]:
-    """Searches the whole row first: nearly none has a formula, and that costs a tenth of a search per cell."""
-    text = "\n".join(["", *row]).replace(";", "\n").replace("\t", "\n").replace("\r", "\n")
-    return [_before_formula.sub("'", cell) for cell in row] if _has_formula(text) else row
+def _escaped(cells: Sequence[str]) -> Sequence[str]:
+    """Searches the whole column first, since few have a formula or anything to quote."""
+    if not (text := "".join(cells)):
+        return cells
+    if _has_formula("\n".join(["", *cells]).replace(";", "\n").replace("\t", "\n").replace("\r", "\n")):
+        cells = [_before_formula.sub("'", cell) for cell in cells]
+    if not _needs_quotes(text):
+        return cells
+    return ['"' + cell.replace('"', '""') + '"' if cell and _needs_quotes(cell) else cell for cell in cells]
+
+
+def _needs_quotes(text: str) -> bool:
+    return '"' in text or "," in text or "\n" in text or "\r" in text

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import closing
 from pathlib import Path
 
-from streams.web.export.cells import HEADER
+from streams.web.export.cells import HEADER, Columns
 from streams.web.export.spill import chunks_of
 from streams.web.export.workbook import Column, Workbook
 
@@ -13,12 +13,12 @@ _WIDTHS = {"subject": 36, "access_key": 53} | dict.fromkeys(("app", "kind", "ver
 _COLUMNS = [Column(name, _WIDTHS.get(name, 25)) for name in HEADER]
 
 
-async def encode(batches: AsyncIterable[list[list[str]]], directory: Path) -> AsyncGenerator[bytes, None]:
+async def encode(batches: AsyncIterable[Columns], directory: Path) -> AsyncGenerator[bytes, None]:
     """Chunks are empty until the last row has come. They let the answer's headers go out meanwhile."""
     with closing(Workbook(directory)) as workbook:
         sheet = workbook.sheet("documents", _COLUMNS)
-        async for rows in batches:
-            for row in rows:
+        async for columns in batches:
+            for row in zip(*columns, strict=True):
                 sheet.append(row)
             yield b""
         async for chunk in chunks_of(await workbook.saved()):

@@ -14,7 +14,7 @@ from fiscalstream.logs import RateLimitedLog
 from streams.queries import books
 from streams.web.api.context import WORKER, queries_of
 from streams.web.export import as_csv, as_xlsx, package
-from streams.web.export.cells import cells
+from streams.web.export.cells import columns_of
 from streams.web.export.files import attachment
 from streams.web.export.spill import chunks_of
 
@@ -33,7 +33,7 @@ async def month_file(
     Raises only while nothing has been sent. After that, a failure cuts the connection, which a client sees as a
     body that lacks its last chunk or its length.
     """
-    batches = ([*map(cells, some)] async for some in books.rows(queries_of(request).router, month, wanted))
+    batches = (columns_of(some) async for some in books.rows(queries_of(request).router, month, wanted))
     directory = request.config_dict[WORKER].local.directory
     chunks = as_csv.encode(batches) if form == "csv" else as_xlsx.encode(batches, directory)
     return await _answer(request, month, form, wanted, chunks)
