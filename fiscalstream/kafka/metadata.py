@@ -6,7 +6,17 @@ from typing import Any, NamedTuple
 from aiokafka import errors
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.metadata import MetadataRequest_v4
-from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Int64, Schema, TaggedFields
+from aiokafka.protocol.types import (
+    Boolean,
+    CompactArray,
+    CompactString,
+    Int16,
+    Int32,
+    Int64,
+    Schema,
+    TaggedFields,
+    UnsignedVarInt32,
+)
 
 
 class TopicInfo(NamedTuple):
@@ -29,46 +39,38 @@ async def describe_topic(client: Any, topic: str, broker: int | None = None) -> 
     except errors.NodeNotReadyError:
         client.force_metadata_update()  # that broker may have left the cluster
         raise
-    (found,) = answer.to_object()["topics"]
-    if found["error_code"] == errors.UnknownTopicOrPartitionError.errno:
+    if isinstance(answer, _MetadataResponseV10):
+        error_code, halves, partitions = answer.error_code, (answer.id_high, answer.id_low), answer.partitions - 1
+    else:
+        ((error_code, *_, listed),) = answer.topics
+        halves, partitions = (0, 0), len(listed)
+    if error_code == errors.UnknownTopicOrPartitionError.errno:
         return None
-    if found["error_code"]:
-        raise errors.for_code(found["error_code"])(topic)
-    halves = found.get("id_high", 0), found.get("id_low", 0)
-    topic_id = b"".join(map(Int64.encode, halves)).hex() if any(halves) else ""
-    return TopicInfo(topic_id, len(found["partitions"]))
+    if error_code:
+        raise errors.for_code(error_code)(topic)
+    return TopicInfo(b"".join(map(Int64.encode, halves)).hex() if any(halves) else "", partitions)
 
 
 # Version 10 of Kafka's Metadata request is the first with topic ids, and aiokafka stops at 5.
 _TEXT, _TAGS = CompactString("utf-8"), ("tags", TaggedFields)
 _ID = ("id_high", Int64), ("id_low", Int64)
-_PARTITIONS = CompactArray(
-    ("error_code", Int16),
-    *[(name, Int32) for name in ("partition", "leader", "leader_epoch")],
-    *[(name, CompactArray(Int32)) for name in ("replicas", "isr", "offline_replicas")],
-    _TAGS,
-)
-_TOPICS = CompactArray(
-    ("error_code", Int16),
-    ("topic", _TEXT),
-    *_ID,
-    ("is_internal", Boolean),
-    ("partitions", _PARTITIONS),
-    ("authorized_operations", Int32),
-    _TAGS,
-)
 
 
 class _MetadataResponseV10(Response):  # type: ignore[misc]
+    """About one topic, and only as far as its partitions: a worker asks in each batch, and they are most of it."""
+
     API_KEY, API_VERSION = 3, 10
     SCHEMA = Schema(
         ("throttle_time_ms", Int32),
         ("brokers", CompactArray(("node_id", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT), _TAGS)),
         ("cluster_id", _TEXT),
         ("controller_id", Int32),
-        ("topics", _TOPICS),
-        ("cluster_authorized_operations", Int32),
-        _TAGS,
+        ("topics", UnsignedVarInt32),  # an array's length is written as one more than it is
+        ("error_code", Int16),
+        ("topic", _TEXT),
+        *_ID,
+        ("is_internal", Boolean),
+        ("partitions", UnsignedVarInt32),
     )
 
 

@@ -47,12 +47,15 @@ class Aggregate:
             _keep_later(self.rejection_sources, dict.fromkeys(fact.fields, fact))
             self.is_denied |= fact.meaning is Meaning.DENIED
             return
-        self.only_fact = None if self.sources or fact.batch else fact
         given = dict.fromkeys(fact.fields, fact)
         if fact.batch:
             self.imported_links = links.union(self.imported_links or {}, links.of_import(fact))
             given = {name: fact for name in given if name not in links.LINKS}
-        _keep_later(self.sources, given)
+        if self.sources or fact.batch:
+            self.only_fact = None
+            _keep_later(self.sources, given)
+        else:
+            self.only_fact, self.sources = fact, given
         self.has_issue_result |= not fact.by_key
         if step is facts.CANCEL_REFUSAL:
             self.refused = True
@@ -142,9 +145,6 @@ def _values(sources: Sources) -> dict[str, Any]:
 
 
 def _keep_later(sources: Sources, more: Sources) -> None:
-    if not sources:
-        sources.update(more)
-        return
     for name, fact in more.items():
         if name not in sources or fact.order > sources[name].order:
             sources[name] = fact

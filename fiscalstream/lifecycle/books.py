@@ -96,7 +96,9 @@ def app_of(stand_in: str) -> str:
 
 def entries_of_document(document: State) -> list[Entry]:
     """One for each key that used up a number. A rejection has its own entry, whatever the document shows later."""
-    entries = [entry_of(document, other, other["status"]) for other in document["other_keys"]]
+    entries = []
+    for other in document["other_keys"]:
+        entries.append(entry_of(document, other, other["status"]))
     status, flags, verification = document["status"], document["flags"], document["verification"]
     was_issued = status not in ("rejected", "unknown") or "rejected_after_contingency" in flags
     if was_issued or verdicts.proves_issue(verification):
@@ -105,7 +107,7 @@ def entries_of_document(document: State) -> list[Entry]:
         entries.append(entry_of(document, document, DENIED))
     elif status == "rejected" and verdicts.is_not_found(verification) and "possibly_authorized" not in flags:
         entries.append(entry_of(document, document, NOT_FOUND))
-    return [entry for entry in entries if entry]
+    return [*filter(None, entries)]
 
 
 def is_number_denied(document: State) -> bool:

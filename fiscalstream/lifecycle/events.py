@@ -1,8 +1,9 @@
 """The public records, as CloudEvents. `fiscalstream.models` describes the same shapes to readers."""
 
+from dataclasses import dataclass
 from itertools import compress
 from operator import itemgetter, ne
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 
@@ -23,7 +24,8 @@ _NOTHING: State = BLANK | {"version": 0, "flags": [], "other_keys": []}
 _AT_FIRST = _compared(_NOTHING)
 
 
-class Cause(NamedTuple):
+@dataclass(slots=True)
+class Cause:
     event_id: str
     event_type: str
     origin: str

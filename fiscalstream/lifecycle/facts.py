@@ -6,7 +6,7 @@ total and depend on the facts alone, which is why the order of arrival cannot ma
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from fiscalstream.lifecycle.codes import Meaning
 from fiscalstream.lifecycle.reports import KeyReport
@@ -16,7 +16,8 @@ OFFLINE, REJECTED, AUTHORIZED, CANCELED, SUBSTITUTED = range(5)  # the stages
 NO_TIME = datetime.min.replace(tzinfo=UTC)
 
 
-class Step(NamedTuple):
+@dataclass(slots=True, frozen=True, order=True)
+class Step:
     """A row of the lifecycle. Of two facts with one time, that with the higher `row` is later."""
 
     row: int

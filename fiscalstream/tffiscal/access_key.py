@@ -1,15 +1,15 @@
 """Access keys and DPS ids: their shape, their check digit and what they say of a document."""
 
 import re
-from operator import mul
 from typing import NamedTuple
 
 _is_sefaz_key = re.compile(r"[0-9]{6}[0-9A-Z]{12}[0-9]{26}").fullmatch
 _is_nfse_key = re.compile(r"[0-9]{9}[0-9A-Z]{12}[0-9]{29}").fullmatch
 _is_dps_id = re.compile(r"DPS[0-9]{8}[0-9A-Z]{12}[0-9]{22}").fullmatch
 _PASTED = re.compile(r"(?:NFCE|NFSE|NFS|NFE|CTE|DCE)?([0-9A-Z]{44}|[0-9A-Z]{50})")
-_WEIGHTS = tuple(2 + position % 8 for position in range(43))[::-1]
+_WEIGHTS = [2 + position % 8 for position in range(43)]  # from the last character back
 _ZEROS = ord("0") * sum(_WEIGHTS)
+_PACKED_WEIGHTS = sum(weight << 16 * (42 - position) for position, weight in enumerate(_WEIGHTS))
 # By the IBGE code with which an access key, or a municipality's code, begins.
 _STATES = {
     "11": "RO", "12": "AC", "13": "AM", "14": "RR", "15": "PA", "16": "AP", "17": "TO", "21": "MA", "22": "PI",
@@ -31,7 +31,9 @@ def is_well_formed(kind: str, key: str) -> bool:
 
 def check_digit(head: str) -> str:
     """The last character of a 44-character key, from the other 43."""
-    rest = (sum(map(mul, head.encode(), _WEIGHTS)) - _ZEROS) % 11
+    # As in long multiplication in base 65,536, the product's middle digit is the sum of each character by its weight.
+    product = int.from_bytes(head.encode("utf-16-be")) * _PACKED_WEIGHTS
+    rest = ((product >> 16 * 42 & 0xFFFF) - _ZEROS) % 11
     return "0" if rest < 2 else str(11 - rest)
 
 

@@ -1,9 +1,11 @@
 """The five kinds of document and the 31 event types, as data."""
 
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 
-class Kind(NamedTuple):
+@dataclass(slots=True, frozen=True)
+class Kind:
     """How one kind's result object is spelled, and what its fields mean once it is canceled."""
 
     name: str

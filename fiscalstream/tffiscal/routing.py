@@ -1,6 +1,7 @@
 """What a delivery is about: as much reading as its Kafka key needs, and no more."""
 
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 from fiscalstream import subjects
 from fiscalstream.delivery import Delivery
@@ -12,7 +13,8 @@ from fiscalstream.tffiscal.values import Json, RoundedError, UnreadableError, Wh
 _KEY_FIELDS = {"invoice.canceled": "chave", "invoice.verify.completed": "chaveAcesso"}
 
 
-class Address(NamedTuple):
+@dataclass(slots=True)
+class Address:
     """`names` is (kind, company, id) for a result, (access key,) for a keyed event, and empty otherwise."""
 
     key: str

@@ -1,7 +1,6 @@
 """What the indexes hold of a row. A change in what this gives needs a migration that indexes the rows again."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from fiscalstream import subjects
 from fiscalstream.lifecycle import actions, attention, books, emails, facts, reports
@@ -14,7 +13,8 @@ from streams.store import terms
 from streams.store.row import UNDONE, Row
 
 
-class DocumentEntries(NamedTuple):
+@dataclass(slots=True)
+class DocumentEntries:
     terms: str
     counted_as: tuple[str, str, str, str]  # its app, kind, status and issuer
     company: str | None  # as books.stand_in_for names it

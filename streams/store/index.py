@@ -32,7 +32,7 @@ class Index:
         self._documents: dict[str, tuple[int, int, DocumentEntries | None, bool]] = {}
         self._notices: list[tuple[int, int, str]] = []
         self._counts: Counter[tuple[str, str, str, str]] = Counter()
-        self._arrivals: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        self.arrivals: defaultdict[tuple[str, str], list[str]] = defaultdict(list)  # their times, by app and event type
 
     def seq_of(self, subject: str) -> int:
         """Of a document, or 0 before its first version."""
@@ -80,11 +80,6 @@ class Index:
         self._db.execute("UPDATE actions SET undone_row = ? WHERE id = ?", (row_id, row.name))
         self.attention.stale.add(row.subject)
 
-    def arrival(self, row: Row) -> None:
-        delivery = row.delivery
-        if delivery.origin == "webhook":
-            self._arrivals[delivery.app, row.event_type].append(delivery.received_at)
-
     def write(self) -> None:
         self._write_documents()
         self._books.write()
@@ -99,7 +94,7 @@ class Index:
             [(*name, n) for name, n in self._counts.items() if n],
         )
         self.attention.write(self._documents)
-        for gathered in (self._documents, self._notices, self._counts, self._arrivals):
+        for gathered in (self._documents, self._notices, self._counts, self.arrivals):
             gathered.clear()
 
     def _write_documents(self) -> None:
@@ -160,7 +155,7 @@ class Index:
     def _write_arrivals(self) -> None:
         last: list[tuple[object, ...]] = []
         hourly: Counter[tuple[int, str]] = Counter()
-        for (app, event_type), received in self._arrivals.items():
+        for (app, event_type), received in self.arrivals.items():
             times = list(map(to_millis, received))
             last.append((app, event_type, max(times)))
             for hour, count in Counter([at // HOUR for at in times]).items():

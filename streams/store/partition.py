@@ -80,17 +80,17 @@ class PartitionStore:
     def append(self, rows: Iterable[tuple[bytes, Row, RowEntries]]) -> None:
         """Takes in rows, after their bytes, that the broker has confirmed at the store's end."""
         self._begin()
-        progress, new = self.progress, []
+        progress, new, size = self.progress, [], 0
         for value, row, entries in rows:
             self._last_id += 1
             new.append((self._last_id, row.subject, row.offset, row.type, self._add_to_index(row, entries), value))
-            self.uncommitted += len(row.record) + len(value)
-            progress.last_offset = row.offset
+            size += len(row.record) + len(value)
             if progress.oldest_rules is None or row.rules <= progress.oldest_rules:
                 progress.oldest_rules, progress.rederived_to = row.rules, ""
         if new:
             self._db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?)", new)
-            progress.end, progress.checksum = progress.end + len(new), crc32(new[-1][-1])
+            progress.end, progress.checksum, progress.last_offset = progress.end + len(new), crc32(value), row.offset
+            self.uncommitted += size
 
     def continue_from(self, end: int, checksum: int) -> None:
         """For rows that came without the fenced records between them."""
@@ -199,13 +199,14 @@ class PartitionStore:
             index.attention.touched.add(row.subject)
         if entries.rejection:
             index.rejection(seq or index.seq_of(row.subject), *entries.rejection)
-        if row.delivery.origin != "webhook":
+        if (delivery := row.delivery).origin != "webhook":
             index.imports.add(row, self._last_id, entries)
+        elif row.type in ("event", "notice"):
+            index.arrivals[delivery.app, row.event_type].append(delivery.received_at)
         match row.type:
             case "event":
-                index.arrival(row)
+                pass
             case "notice":
-                index.arrival(row)
                 index.notice(self._new_seq(row), self._last_id, row.delivery.app, entries)
                 if row.event_type == emails.FAILED:
                     index.attention.stale.add(row.subject)

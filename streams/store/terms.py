@@ -20,7 +20,6 @@ def _letters(criteria: type[Filters]) -> dict[str, str]:
 _OF_DOCUMENTS, _OF_NOTICES = _letters(DocumentCriteria), _letters(NoticeCriteria)
 _LETTERS = _OF_DOCUMENTS | _OF_NOTICES | {"id_any_case": _OF_DOCUMENTS["id"]}
 _SHARED = ("app", "kind", "company_id", "status", "clearance", "month", "series")  # cached, as many have the same
-_OWN = tuple(name for name in _OF_DOCUMENTS if name not in (*_SHARED, "issuer_tax_id", "flag"))
 # A day of issue is this letter and YYYYMMDD, so that a range of days is a few prefixes.
 _DAY_LETTER, _DAYS = "v", {"issued_from": "0000-00-00", "issued_to": "9999-99-99"}
 # The view compares an id's case.
@@ -28,6 +27,11 @@ _AS_COMPARED: dict[str, Callable[[str], str]] = {
     **dict.fromkeys(("number", "series"), without_leading_zeros),
     **dict.fromkeys(("id", "id_any_case"), str.upper),
 }
+_OWN = [
+    (name, letter, _AS_COMPARED.get(name, str))
+    for name, letter in _OF_DOCUMENTS.items()
+    if name not in (*_SHARED, "issuer_tax_id", "flag")
+]
 _shared_values = itemgetter(*_SHARED)
 
 Wanted = Mapping[str, str | Sequence[str]]  # by filter: its value, or several values of which one must match
@@ -35,9 +39,9 @@ Wanted = Mapping[str, str | Sequence[str]]  # by filter: its value, or several v
 
 def of_document(document: State, issuer: str | None) -> str:
     found = [_shared_terms(issuer, *_shared_values(document))]
-    for name in _OWN:
-        if value := document[name]:
-            found.append(_term(name, value))
+    for name, letter, as_compared in _OWN:
+        if value := document[name]:  # as `_term` would, whose call shows in the profile
+            found.append(letter + as_compared(value).encode().hex())
     if issued_at := document["issued_at"]:
         found.append(_day_term(issued_at[:13]))
     for flag in document["flags"]:

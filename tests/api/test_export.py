@@ -68,7 +68,7 @@ async def test_csv_starts_with_a_byte_order_mark_and_changes_no_harmless_text():
 async def test_a_csv_is_byte_for_byte_what_the_csv_module_writes():
     for seed in range(50):
         chance, expected = Random(seed), io.StringIO()
-        rows = [row("".join(chance.choices('a ç,;"\r\n\t\'', k=chance.randrange(5)))) for _ in range(6)]
+        rows = [row("".join(chance.choices("a ç,;\"\r\n\t'", k=chance.randrange(5)))) for _ in range(6)]
         csv.writer(expected).writerows([HEADER, *rows])
         assert (await encoded(as_csv, rows[:2], rows[2:])).decode("utf-8-sig") == expected.getvalue()
 
