@@ -53,7 +53,6 @@ class Pipeline:
         self.installation, self.store = installation, store
         self.checkpoints: dict[int, Checkpoint] = {}
         self.pages_resent = 0
-        self.has_unread_hops = False  # whether the last batch sent any to these partitions
         self._expired: dict[int, Iterator[list[InputRecord]]] = {}
         self._sender, self._membership, self._on_batch = sender, membership, on_batch
         self._cache = StateCache()
@@ -113,7 +112,6 @@ class Pipeline:
 
     async def handle(self, fetched: Mapping[int, Sequence[Any]]) -> None:
         """Takes aiokafka's records by partition. If it raises, the process must end without a commit."""
-        self.has_unread_hops = False
         if await self._settle(self._inputs(fetched)):
             for partition in fetched:
                 self._confirm(partition, self.checkpoints[partition].expected)
@@ -207,8 +205,6 @@ class Pipeline:
         for (topic, partition), end in ends.items():
             if topic != self.installation.topics.deliveries:
                 self.checkpoints[partition].ends[self._names[topic]] = end
-            elif partition in self.checkpoints:
-                self.has_unread_hops = True
 
     def _confirm(self, partition: int, offset: int) -> None:
         point = self.checkpoints[partition]

@@ -25,7 +25,8 @@ from streams.runtime.workarounds.fetch import SMALL_FETCH, fetch
 
 _BATCH_RECORDS = 1000
 # A batch costs as much as ten deliveries, whatever its size. So under light traffic one starts at most this often.
-_BATCH_GAP_SECONDS = 0.04
+_BATCH_GAP_SECONDS = 0.022
+_BATCHES_AT_ONCE = 3  # after a rest, so that a lone NF-e makes its three trips with no pause
 _COMMIT_SECONDS = 5
 _IDLE_SECONDS = 0.1
 
@@ -77,8 +78,9 @@ class Consumer(consumer.Consumer):
             fetched_at = time.monotonic()
             if await self.app.topic_monitor.follows_on(batch.records):
                 await self._hand_over(batch)
-                if sum(map(len, fetched.values())) < SMALL_FETCH and not self._pipeline.has_unread_hops:
-                    self._next_fetch_at = fetched_at + _BATCH_GAP_SECONDS
+                if sum(map(len, fetched.values())) < SMALL_FETCH:
+                    rested_since = fetched_at - (_BATCHES_AT_ONCE - 1) * _BATCH_GAP_SECONDS
+                    self._next_fetch_at = max(self._next_fetch_at, rested_since) + _BATCH_GAP_SECONDS
             else:
                 membership.suspend()
         return True
