@@ -1,9 +1,8 @@
 """The public records, as CloudEvents. `fiscalstream.models` describes the same shapes to readers."""
 
-from dataclasses import dataclass
 from itertools import compress
 from operator import itemgetter, ne
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -24,8 +23,7 @@ _NOTHING: State = BLANK | {"version": 0, "flags": [], "other_keys": []}
 _AT_FIRST = _compared(_NOTHING)
 
 
-@dataclass(slots=True)
-class Cause:
+class Cause(NamedTuple):
     event_id: str
     event_type: str
     origin: str
