@@ -28,6 +28,10 @@ def pytest_configure(config):
         _launch_shared_broker(config)  # parallel workers inherit its address, and collect while it starts
 
 
+def pytest_collection_finish():
+    gc.freeze()  # pytest collects several times as it ends
+
+
 def _launch_shared_broker(config):
     if not os.environ.get("TEST_KAFKA"):
         directory = Path(tempfile.mkdtemp(prefix="fiscalstream-kafka-"))

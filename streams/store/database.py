@@ -31,25 +31,26 @@ class ForeignStoreError(Exception):
 def open_for_writing(path: Path, installation_id: str, cache_bytes: int) -> sqlite3.Connection:
     """Creates the file if there is none."""
     db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-    # NORMAL may lose the last commits with the power, never the file. The changelog has them.
-    db.executescript(
-        f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; "
-        f"PRAGMA cache_size = {-cache_bytes // 1024}; PRAGMA wal_autocheckpoint = 2048; "
-        f"PRAGMA journal_size_limit = {16 * MIB}"
-    )
     if not _layout(db):
+        # With no wait for the disk, since a rebalance waits for new stores. If the power cuts it, it reads as damaged.
+        db.execute("PRAGMA synchronous = OFF")
         with closing(sqlite3.connect(":memory:")) as new:
             new.deserialize(_empty_store(max(MIGRATIONS)))
             new.execute("INSERT INTO installation VALUES (?)", (installation_id,))
             new.commit()
             new.backup(db)
+    # NORMAL may lose the last commits with the power, never the file. The changelog has them.
+    db.executescript(
+        f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = {-cache_bytes // 1024}; "
+        f"PRAGMA wal_autocheckpoint = 2048; PRAGMA journal_size_limit = {16 * MIB}"
+    )
     _migrate(db, max(MIGRATIONS))
     return db
 
 
 @cache
 def _empty_store(layout: int) -> bytes:
-    """Copying it is much quicker than running every migration, and a rebalance waits for new stores."""
+    """Copying it is much quicker than running every migration."""
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
         db.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
         _migrate(db, layout)

@@ -1,9 +1,12 @@
+from functools import lru_cache
+
 from fiscalstream import subjects
 from fiscalstream.lifecycle import fold
 from fiscalstream.tffiscal.reader import read_fact
 from fiscalstream.tffiscal.routing import locate
 
 
+@lru_cache(256)
 def fact_of(delivery):
     return read_fact(delivery, locate(delivery))
 

@@ -58,18 +58,23 @@ class InProcessStack(Stack):
         await self._running.aclose()
         self.table.store.close()
 
-    async def publish(self, *deliveries):
-        """They are applied on return. As under a busy broker, every eight share a millisecond."""
-        for first in range(0, len(deliveries), 8):
+    async def publish(self, *deliveries, at_once=8):
+        """They are applied on return. As under a busy broker, those sent at once share a millisecond."""
+        for first in range(0, len(deliveries), at_once):
             self.table.clock = time.time_ns() // 1_000_000
             self.table.put(
-                *(one._replace(received_at=from_millis(self.table.clock)) for one in deliveries[first : first + 8])
+                *(
+                    one._replace(received_at=from_millis(self.table.clock))
+                    for one in deliveries[first : first + at_once]
+                )
             )
             await asyncio.sleep(0.002)
         await self.table.run()
 
-    async def play(self, webhooks, app="shop", at_once=None):
-        await self.publish(*(Delivery(one.body, app, one.event_type, one.event_id) for one in webhooks))
+    async def play(self, webhooks, app="shop", at_once=8):
+        await self.publish(
+            *(Delivery(one.body, app, one.event_type, one.event_id) for one in webhooks), at_once=at_once
+        )
 
     async def settle(self, timeout=None):
         """Nothing is ever waiting."""
