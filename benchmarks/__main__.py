@@ -29,6 +29,7 @@ from benchmarks.parts import (
     package,
     queries,
     scale,
+    standby,
     waiting,
     workers,
 )
@@ -37,6 +38,7 @@ from fiscalstream.settings import PREFIX
 _ALONE = {
     "workers": workers,
     "scale": scale,
+    "standby": standby,
     "ingress": ingress,
     "latency": latency,
     "waiting": waiting,

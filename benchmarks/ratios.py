@@ -32,6 +32,8 @@ RATIOS = (
     Ratio("Ingress at full speed ÷ bare aiohttp", "ingress.ours.cpu_us", "ingress.aiohttp.cpu_us"),
     Ratio("Restoring ÷ processing", "workers.restore.cpu_us", _OURS),
     Ratio("The same at ten times the documents", "scale.tenfold_restore.cpu_us", "scale.tenfold.cpu_us"),
+    Ratio("Following ÷ processing, in a backlog", "standby.backlog.following_us", "standby.backlog.processing_us"),
+    Ratio("The same at 200 a second", "standby.steady.following_us", "standby.steady.processing_us"),
     Ratio("Worker at ten times the documents ÷ the smaller size", "scale.tenfold.cpu_us", _BASE),
     Ratio("Worker for one huge document ÷ ordinary traffic", "scale.one_document.cpu_us", _BASE),
 )

@@ -83,10 +83,10 @@ class Peer(Service):
 
 
 class Rig(Stack):
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: Bench, partitions: int = PARTITIONS) -> None:
         self._broker, self.traffic = bench.broker, Traffic()
         # The session must outlast the pause in `work_off`.
-        super().__init__(None, f"127.0.0.1:{bench.broker.port}", PARTITIONS=PARTITIONS, SESSION_TIMEOUT=60)
+        super().__init__(None, f"127.0.0.1:{bench.broker.port}", PARTITIONS=partitions, SESSION_TIMEOUT=60)
         self._prefix = self.variables["TOPIC_PREFIX"]
         self.root = bench.broker.directory.parent / self._prefix
         self._exit = AsyncExitStack()
@@ -207,7 +207,7 @@ class Rig(Stack):
         return meters.disk_bytes((self._broker.directory / "log").glob(f"{self._prefix}.*"))
 
     def _partitions(self, topic: str) -> list[TopicPartition]:
-        return [TopicPartition(topic, n) for n in range(PARTITIONS)]
+        return [TopicPartition(topic, n) for n in range(self.variables["PARTITIONS"])]
 
 
 async def _connected(settings: Settings) -> Publisher:

@@ -8,8 +8,9 @@ from benchmarks import sizing
 from benchmarks.contenders import CONTENDERS
 from benchmarks.parts.failover import EVENTS, GROUPS
 from benchmarks.parts.interfaces import INTERFACES
-from benchmarks.parts.latency import RATES
+from benchmarks.parts.latency import RATES, SETUPS
 from benchmarks.parts.queries import LOOK_UPS, PAGES
+from benchmarks.parts.writes import WRITES
 from benchmarks.ratios import RATIOS
 from benchmarks.results import Results
 
@@ -108,8 +109,9 @@ def _latency(results: Results) -> str:
         "Worker's peak MiB": "worker_peak_mib",
         "Kafka's disk per delivery, bytes": "kafka_bytes",
     }
+    columns = {f"{rate:,} a second{', two workers' * (n == 2)}": f"latency.{of}" for of, (rate, n) in SETUPS.items()}
     return (
-        f"{_upright(results, {f'{rate:,} a second': f'latency.at_{rate}' for rate in RATES}, rows)}\n\n"
+        f"{_upright(results, columns, rows)}\n\n"
         f"At {RATES[0]} a second, Quix Streams takes {_cell(results, 'latency.quix.cpu_us')} µs per delivery for "
         f"the small job, and bare aiohttp {_cell(results, 'latency.aiohttp.cpu_us')}. "
         f"At rest the ingress uses {results['latency.idle.ingress_percent']:.1f}% of a core "
@@ -144,7 +146,26 @@ def _queries(results: Results) -> str:
 def _interfaces(results: Results) -> str:
     sizes = {size: number(results[f"queries.{size}.documents"]) for size in ("small", "large")}
     columns = {head + note: f"queries.{size}{of}" for size, head in sizes.items() for of, note in _TOKENS.items()}
-    return _upright(results, columns, {label: f"{name}_ms" for name, (label, _) in INTERFACES.items()})
+    labels = {name: label for name, (label, _) in INTERFACES.items()} | WRITES
+    return _upright(results, columns, {label: f"{name}_ms" for name, label in labels.items()})
+
+
+def _readers(results: Results) -> str:
+    columns = {number(results[f"queries.{size}.documents"]): f"queries.{size}" for size in ("small", "large")}
+    rows = {
+        "`subscribe`: CPU per change, µs": "subscribe_us",
+        "`Client.changes`: CPU per change, µs": "feed_us",
+        "The worker's CPU for that, µs": "feed_worker_us",
+        "A restart, until ready, s": "restart_s",
+        "Deriving every document again, s": "rederive_s",
+        "Its CPU per document, µs": "rederive_us",
+    }
+    return _upright(results, columns, rows)
+
+
+def _standby(results: Results) -> str:
+    rows = {"In a backlog": "standby.backlog", f"At {RATES[0]} a second": "standby.steady"}
+    return _grid(results, rows, {"Processing, µs": "processing_us", "Following, µs": "following_us"})
 
 
 def _export(results: Results) -> str:
@@ -225,8 +246,12 @@ def _import(results: Results) -> str:
 
 
 def _package(results: Results) -> str:
-    columns = {"Notes": "notes", "ZIP, MiB": "mib", "Seconds": "seconds", "Seconds of CPU": "cpu_seconds"}
-    return _grid(results, {"The worker": "package.month"}, columns | {"Peak MiB, load included": "peak_mib"})
+    columns = {"Notes": "notes", "MiB": "mib", "Seconds": "seconds", "Seconds of CPU": "cpu_seconds"}
+    rows = {"The rows as XLSX": "package.xlsx", "The package": "package.zip"}
+    return (
+        f"{_grid(results, rows, columns | {'Peak MiB, load included': 'peak_mib'})}\n\n"
+        f"One note's XML takes {_cell(results, 'package.xml.ms')} ms."
+    )
 
 
 # By the name in the page's marker: the parts that it needs, and what draws it.
@@ -240,6 +265,8 @@ SECTIONS: dict[str, tuple[tuple[str, ...], Callable[[Results], str]]] = {
     "waiting": (("waiting",), _waiting),
     "queries": (("queries",), _queries),
     "interfaces": (("queries",), _interfaces),
+    "readers": (("queries",), _readers),
+    "standby": (("standby",), _standby),
     "export": (("export",), _export),
     "backup": (("backup",), _backup),
     "failover": (("failover",), _failover),

@@ -22,9 +22,7 @@ _PATIENCE = 1800
 
 async def measure(bench: Bench) -> Figures:
     figures = Figures()
-    for _ in range(bench.runs):
-        bootstrap, documents = f"127.0.0.1:{bench.broker.port}", bench.size(20_000, 200)
-        figures.add("backlog", **await _archive(bootstrap, documents))
+    figures.add("backlog", **await _archive(f"127.0.0.1:{bench.broker.port}", bench.size(20_000, 200)))
     return figures
 
 

@@ -12,33 +12,35 @@ from benchmarks.traffic import as_requests
 from fiscalstream.simulator import Webhook
 
 RATES = (200, 2200)
+# By name: deliveries a second, and workers.
+SETUPS = {"at_200": (RATES[0], 1), "at_200_two": (RATES[0], 2), "at_2200": (RATES[1], 1)}
 _CONNECTIONS = 256
 _DELIVERIES_PER_DOCUMENT = 1.36  # roughly: it only sets how long a run lasts
 
 
 async def measure(bench: Bench) -> Figures:
     figures, seconds = Figures(), bench.size(10, 2)
-    for rate in RATES:
+    for of, (rate, workers) in SETUPS.items():
         async with Rig(bench) as rig, AsyncExitStack() as stack:
             rig.variables["SESSION_TIMEOUT"] = None  # the default, since heartbeats are most of the cost at rest
-            await rig.start()
-            peers = await _Peers(await stack.enter_async_context(Rig(bench))).started() if rate == RATES[0] else None
-            await _run(rig, rate, 1)
+            await rig.start(workers)
+            peers = await _Peers(await stack.enter_async_context(Rig(bench))).started() if of == "at_200" else None
+            await run(rig, rate, 1)
             disk, deliveries = rig.kafka_bytes(), rig.traffic.deliveries
             for _ in range(bench.turns if peers else bench.runs):
-                figures.add(f"at_{rate}", **await _run(rig, rate, seconds))
+                figures.add(of, **await run(rig, rate, seconds))
                 for name, cpu_us in (await peers.run(seconds)).items() if peers else ():
                     figures.add(name, cpu_us=cpu_us)
             figures.add(
-                f"at_{rate}",
+                of,
                 kafka_bytes=(rig.kafka_bytes() - disk) / (rig.traffic.deliveries - deliveries),
                 ingress_peak_mib=meters.peak_mib(rig.ingress),
-                worker_peak_mib=meters.peak_mib(rig.worker),
+                worker_peak_mib=max(map(meters.peak_mib, rig.workers)),
             )
             await rig.check_whole_job()
             if peers:
                 await peers.check()
-            else:
+            elif workers == 1:
                 before = _cpu(rig)
                 await asyncio.sleep(seconds)
                 used = {name: cpu - before[name] for name, cpu in _cpu(rig).items()}
@@ -81,10 +83,10 @@ def _webhooks(rig: Rig, rate: int, seconds: int) -> list[Webhook]:
 
 
 def _cpu(rig: Rig) -> dict[str, float]:
-    return {"ingress": meters.cpu_seconds(rig.ingress), "worker": meters.cpu_seconds(rig.worker)}
+    return {"ingress": meters.cpu_seconds(rig.ingress), "worker": sum(map(meters.cpu_seconds, rig.workers))}
 
 
-async def _run(rig: Rig, rate: int, seconds: int) -> dict[str, float]:
+async def run(rig: Rig, rate: int, seconds: int) -> dict[str, float]:
     webhooks = _webhooks(rig, rate, seconds)
     load, before = Load(as_requests(webhooks)), _cpu(rig)
     async with rig.subscribed(rig.worker) as read:

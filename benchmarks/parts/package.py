@@ -35,10 +35,10 @@ _BATCH = 1000
 
 
 async def measure(bench: Bench) -> Figures:
-    return await _measure(f"127.0.0.1:{bench.broker.port}", bench.size(100_000, 1000), bench.runs, Path())
+    return await _measure(f"127.0.0.1:{bench.broker.port}", bench.size(100_000, 1000), Path())
 
 
-async def _measure(bootstrap: str, notes: int, runs: int, scratch: Path | None) -> Figures:
+async def _measure(bootstrap: str, notes: int, scratch: Path | None) -> Figures:
     figures = Figures()
     with tempfile.TemporaryDirectory(dir=scratch) as directory:
         root = Path(directory).resolve()
@@ -50,13 +50,18 @@ async def _measure(bootstrap: str, notes: int, runs: int, scratch: Path | None) 
             for thread in psutil.Process(worker.process.pid).threads():
                 with suppress(ProcessLookupError):
                     meters.on_one_core(thread.id)
-            for _ in range(runs):
+            for form in ("xlsx", "zip"):
                 cpu, began = meters.cpu_seconds(worker), time.monotonic()
-                await _download(stack, f"{worker.url}/v1/months/{DECEMBER:%Y-%m}.zip", file)
+                await _download(stack, f"{worker.url}/v1/months/{DECEMBER:%Y-%m}.{form}", file)
                 seconds, cpu = time.monotonic() - began, meters.cpu_seconds(worker) - cpu
-                _check(file, hashes)
                 sizes = {"notes": notes, "mib": file.stat().st_size / 2**20, "peak_mib": meters.peak_mib(worker)}
-                figures.add("month", seconds=seconds, cpu_seconds=cpu, **sizes)
+                figures.add(form, seconds=seconds, cpu_seconds=cpu, **sizes)
+            _check(file, hashes)
+            for key in Random(1).sample(sorted(hashes), 5):
+                began = time.perf_counter()
+                await _download(stack, f"{worker.url}/v1/xml/{key}", file)
+                figures.add("xml", ms=(time.perf_counter() - began) * 1000)
+                checks.same("files", {key: hashlib.sha256(file.read_bytes()).hexdigest()}, {key: hashes[key]})
             stack.services.pop().stop()  # or the stack prints its log
     return figures
 
@@ -101,4 +106,4 @@ def _check(file: Path, hashes: dict[str, str]) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(_measure(sys.argv[1], int(sys.argv[2]), 1, None))
+    asyncio.run(_measure(sys.argv[1], int(sys.argv[2]), None))

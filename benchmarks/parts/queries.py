@@ -1,4 +1,4 @@
-"""Look-ups, first pages and every other way to read, at two sizes, and then a month's export from the same load."""
+"""Look-ups, first pages and every other interface, at two sizes, and a month's export from the same load."""
 
 import time
 from collections.abc import Iterator
@@ -11,10 +11,11 @@ from yarl import URL
 
 from benchmarks import checks, meters, waits
 from benchmarks.meters import Figures
-from benchmarks.parts import export, interfaces
+from benchmarks.parts import export, interfaces, rederive, subscriber, writes
 from benchmarks.rig import Bench, Rig
 from benchmarks.traffic import DECEMBER, NOVEMBER, as_received
-from tests.support.stack import AUTH
+from tests.support import access
+from tests.support.stack import API_TOKEN, AUTH
 
 LOOK_UPS = {"subject": "By subject", "access_key": "By access key", "id": "By id"}
 PAGES = {
@@ -53,18 +54,30 @@ async def measure(bench: Bench, *, with_queries: bool, with_export: bool) -> dic
                 month = {one.access_key: one.status for one in known}
             if with_queries and n in (_DAYS // 10, _DAYS):
                 await rig.worked_off(rig.worker)
-                size, samples = "large" if n == _DAYS else "small", bench.size(1000, 100)
-                for name, questions in _questions(known, samples).items():
-                    queries.add(size, **waits.spread(name, await _timed(rig, questions)))
-                one = next(one for one in reversed(known) if interfaces.ISSUER in one.access_key)
-                await interfaces.measure(rig, queries, size, one.subject, one.access_key)
-                queries.add(size, documents=n * day_size, peak_mib=meters.peak_mib(rig.worker))
+                await _of_size(bench, rig, queries, "large" if n == _DAYS else "small", known, n * day_size)
+            if with_queries and n == _DAYS // 10:
+                await rederive.measure(rig, queries, "small", n * day_size)
         await rig.worked_off(rig.worker)
         parts = {"queries": queries} if with_queries else {}
         if with_export:
             parts["export"] = await export.measure(rig, month, day_size * _DAYS // 2)
+        if with_queries:
+            await rederive.measure(rig, queries, "large", day_size * _DAYS)
         await rig.check_whole_job()
     return parts
+
+
+async def _of_size(bench: Bench, rig: Rig, figures: Figures, size: str, known: list[Known], documents: int) -> None:
+    """With the token that sees all, and with one that is limited to the largest issuer."""
+    for name, questions in _questions(known, bench.size(1000, 100)).items():
+        figures.add(size, **waits.spread(name, await _timed(rig, questions)))
+    scoped = await access.new_token(rig, size, "operator", issuer_tax_ids=[interfaces.ISSUER])
+    one = next(one for one in reversed(known) if interfaces.ISSUER in one.access_key)
+    for of, token in {size: API_TOKEN, f"{size}_scoped": scoped}.items():
+        await writes.measure(rig, figures, of, token, is_quick=bench.is_quick)
+        await interfaces.measure(rig, figures, of, token, one.subject, one.access_key)
+    await subscriber.measure(rig, figures, size, bench.size(50_000, 1000))
+    figures.add(size, documents=documents, peak_mib=meters.peak_mib(rig.worker))
 
 
 def _questions(known: list[Known], samples: int) -> dict[str, Iterator[tuple[str, dict[str, str]]]]:

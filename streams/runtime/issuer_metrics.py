@@ -25,8 +25,10 @@ class IssuerMetrics(Collector):
         """Only new results that TF Fiscal has sent. An import does not show that an issuer is still heard from."""
         results = self._results
         names = [row.subject for row in rows if row.type == "event" and row.delivery.origin == "webhook"]
-        for parent, count in Counter([name.rpartition("/")[0] for name in names]).items():
-            if isinstance(subject := subjects.parse(f"{parent}/any"), subjects.DocumentSubject):
+        parents = [name.rpartition("/")[0] for name in names]
+        one_of_each = dict(zip(parents, names, strict=True))  # subjects that differ only in their id have one issuer
+        for parent, count in Counter(parents).items():
+            if isinstance(subject := subjects.parse(one_of_each[parent]), subjects.DocumentSubject):
                 issuer = subject.app, subjects.join(subject.company_id)
                 results[issuer if len(results) <= MOST_ISSUERS or issuer in results else _OTHERS] += count
 
