@@ -27,7 +27,7 @@ from streams.runtime.workarounds.fetch import FETCH_OPTIONS, FETCH_WAIT_SECONDS,
 from streams.store.store import Store
 
 _SLICE_ROWS = 200  # about 20 ms of work, which is how long a running partition or a query waits for its turn
-_STANDBY_GAP_SECONDS = 0.1  # after a small fetch: nobody waits for a standby, and larger ones cost less
+_STANDBY_GAP_SECONDS = 0.4  # after a small fetch: nobody waits for a standby, and larger ones cost less
 _REBALANCE_GAP_SECONDS = 1.5  # so that the pauses of two rebalances do not add up
 
 
