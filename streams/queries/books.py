@@ -17,6 +17,7 @@ from streams.queries.queries import Listing
 from streams.queries.router import Views
 from streams.queries.stored_books import StoredBook, numbers_of, stored_books
 from streams.queries.summaries import summary_of
+from streams.queries.views.base import as_json
 
 _ROWS_PER_TURN = 64  # a millisecond or two of the loop, of which a batch of deliveries needs a dozen turns
 _NAMES = ("subject", "app", "kind", "company_id", "id", "version", "updated_at")
@@ -24,16 +25,24 @@ _NAMES = ("subject", "app", "kind", "company_id", "id", "version", "updated_at")
 
 async def summaries(router: Views, month: str, wanted: BookFilters) -> Listing:
     """Items in the shape of `fiscalstream.models.Book`."""
-    items: list[str] = []
+    found, cursor = await summed_up(router, month, wanted)
+    return Listing([as_json(as_book(book, summary)) for book, summary, _ in found], cursor)
+
+
+async def summed_up(
+    router: Views, month: str, wanted: BookFilters
+) -> tuple[list[tuple[StoredBook, MonthSummary, list[State]]], str | None]:
+    """A page of the books that have something in the month, each with what `summary_of` gives. And the next cursor."""
+    found: list[tuple[StoredBook, MonthSummary, list[State]]] = []
     (last,) = cursors.read("books", wanted.cursor, str) or [""]
     async for book in stored_books(router, month, wanted, after=last):
-        if len(items) == wanted.limit:
-            return Listing(items, cursors.write("books", [last]))
-        summary, _ = await summary_of(router, book, month)
+        if len(found) == wanted.limit:
+            return found, cursors.write("books", [last])
+        summary, voids = await summary_of(router, book, month)
         if not summary.is_empty:
-            items.append(orjson.dumps(as_book(book, summary)).decode())
+            found.append((book, summary, voids))
         last = book.id.name
-    return Listing(items, None)
+    return found, None
 
 
 async def rows(router: Views, month: str, wanted: IssuerFilters) -> AsyncIterator[list[State]]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 from operator import itemgetter
 from typing import Any, Literal
 
@@ -20,11 +21,10 @@ from streams.queries import cursors
 from streams.queries.queries import Listing
 from streams.queries.router import Views
 from streams.queries.stored_books import StoredBook, numbers_of, stored_books
-from streams.queries.summaries import summary_of
 from streams.queries.views.base import as_json
 
 _DOCUMENTS_AT_ONCE = 1000
-_MOST_UNUSED = 100  # ranges of each book
+_MOST_UNUSED, _LEAST_UNUSED = 100, 10  # ranges: of all books together, and of each however many there are
 
 
 class Unused(Record):
@@ -52,25 +52,21 @@ class BookDetail(Book):
 
 async def books(router: Views, month: str, wanted: BookFilters) -> tuple[list[BookDetail], str | None]:
     """The books that `books.summaries` lists, and the cursor of the next page."""
-    found: list[BookDetail] = []
-    (last,) = cursors.read("books", wanted.cursor, str) or [""]
-    async for book in stored_books(router, month, wanted, after=last):
-        if len(found) == wanted.limit:
-            return found, cursors.write("books", [last])
-        summary, voids = await summary_of(router, book, month)
-        if not summary.is_empty:
-            due = deadlines.to_void(book.id.kind, month) if book.id.has_gaps else None
-            unused, more_unused = await _unused(router, book, summary, voids)
-            detail = {
-                "totals": {direction: str(total) for direction, total in summary.amounts.items()},
-                "without_xml": summary.without_xml,
-                "unused": unused,
-                "more_unused": more_unused,
-                "void_by": due and from_millis(due),
-            }
-            found.append(BookDetail.model_validate(months.as_book(book, summary) | detail))
-        last = book.id.name
-    return found, None
+    found, cursor = await months.summed_up(router, month, wanted)
+    with_unused = sum(bool(summary.gaps or summary.doubtful or summary.voided) for _, summary, _ in found)
+    most, details = max(_LEAST_UNUSED, _MOST_UNUSED // max(with_unused, 1)), []
+    for book, summary, voids in found:
+        due = deadlines.to_void(book.id.kind, month) if book.id.has_gaps else None
+        unused, more_unused = await _unused(router, book, summary, voids, most)
+        detail = {
+            "totals": {direction: str(total) for direction, total in summary.amounts.items()},
+            "without_xml": summary.without_xml,
+            "unused": unused,
+            "more_unused": more_unused,
+            "void_by": due and from_millis(due),
+        }
+        details.append(BookDetail.model_validate(months.as_book(book, summary) | detail))
+    return details, cursor
 
 
 async def keys(router: Views, month: str, wanted: BookKeyFilters) -> Listing:
@@ -112,18 +108,19 @@ async def _rows(router: Views, found: list[tuple[BookId, Sighting]]) -> list[str
 
 
 async def _unused(
-    router: Views, book: StoredBook, summary: MonthSummary, voids: list[State]
+    router: Views, book: StoredBook, summary: MonthSummary, voids: list[State], most: int
 ) -> tuple[list[Unused], int]:
     """Those to show, and how many more there are. A number that was tried stands alone, with its documents."""
     rejected = ranges.without(summary.rejected, summary.voided) if summary.voided else summary.rejected
-    found: list[tuple[Any, ...]] = [(*run, "never_seen", None) for run in ranges.without(summary.gaps, rejected)]
+    never_seen = ranges.without(summary.gaps, rejected)
+    found: list[tuple[Any, ...]] = [(*run, "never_seen", None) for run in never_seen[:most]]
     for cause, tried in ("rejected", rejected), ("doubtful", summary.doubtful):
-        found += [(number, number, cause, None) for number in ranges.each(tried)]
+        found += [(number, number, cause, None) for number in islice(ranges.each(tried), most)]
     voided = [
         (*run, "voided", one) for one in voids for run in ranges.within(summary.voided, one["first"], one["last"])
     ]
-    total = len(found) + len(voided)
-    shown = sorted(found + voided if total <= _MOST_UNUSED else found or voided, key=itemgetter(0))[:_MOST_UNUSED]
+    total = len(never_seen) + ranges.count(rejected + summary.doubtful) + len(voided)
+    shown = sorted(found + voided if total <= most else found or voided, key=itemgetter(0))[:most]
     subjects = await _subjects_under(router, book, [one[0] for one in shown if one[2] in ("rejected", "doubtful")])
     return [
         Unused(first=first, last=last, cause=cause, **_about(void) if void else {"subjects": subjects[first]})

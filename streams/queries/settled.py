@@ -4,7 +4,6 @@ A rejection's number may have been voided, or authorized under another id, and a
 again. Neither side knows of the other, so a query joins them.
 """
 
-import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cache
@@ -44,26 +43,19 @@ async def unsettled(router: Views, entries: Linked) -> Linked:
 
 async def totals(router: Views, **of: Any) -> tuple[Counter[str], Counter[str]]:
     """By reason: all entries that are not settled, and those that are overdue."""
-
-    async def of_rejections() -> list[tuple[str, int, int]]:
-        found = await router.collect("rejections", **of)
-        groups = [_Rejections(book, why, *map(orjson.loads, arrays)) for book, why, *arrays, _ in found]
-        return [
-            (why, sum(is_open), sum(compress(orjson.loads(is_overdue), is_open)))
-            for (_, why, *_, is_overdue), is_open in zip(found, await _open_rejections(router, groups), strict=True)
-        ]
-
-    async def of_emails() -> list[tuple[str, int, int]]:
-        failures = [
-            Email._make(one) for some in await router.collect("failed_emails", **of) for one in orjson.loads(some)
-        ]
-        return [("email_failed", sum(await _open_emails(router, failures)), 0)]
-
+    found = await router.collect("attention_counts", **of)
+    rejections = [
+        [book, why, *map(orjson.loads, arrays)] for book, why, *arrays in await router.collect("rejections", **of)
+    ]
+    are_open = await _open_rejections(router, [_Rejections(*group[:4]) for group in rejections])
+    for (_, why, *_, is_overdue), is_open in zip(rejections, are_open, strict=True):
+        found.append((why, sum(is_open), sum(compress(is_overdue, is_open))))
+    failures = _emails_in(await router.collect("failed_emails", **of))
+    found.append(("email_failed", sum(await _open_emails(router, failures)), 0))
     counts, overdue = Counter[str](), Counter[str]()
-    for found in await asyncio.gather(of_rejections(), of_emails(), router.collect("attention_counts", **of)):
-        for why, n, n_overdue in found:
-            counts[why] += n
-            overdue[why] += n_overdue
+    for why, n, n_overdue in found:
+        counts[why] += n
+        overdue[why] += n_overdue
     return +counts, +overdue
 
 
@@ -129,9 +121,13 @@ def _by_block(numbers: set[int]) -> dict[str, list[int]]:
 
 async def _open_emails(router: Views, failures: list[Email]) -> list[bool]:
     by_id = defaultdict(list)
-    for email in map(Email._make, await router.collect("emails", ids=_ids(failures)) if failures else ()):
+    for email in _emails_in(await router.collect("emails", ids=_ids(failures))) if failures else ():
         by_id[email.document_id].append(email)
     return [not any(one != failed and one.ends(failed) for one in by_id[failed.document_id]) for failed in failures]
+
+
+def _emails_in(arrays: list[str]) -> list[Email]:
+    return [Email._make(one) for array in arrays for one in orjson.loads(array)]
 
 
 def _in_parts(emails: dict[int, Email]) -> list[dict[int, Email]]:

@@ -117,11 +117,15 @@ async def test_a_rejection_is_settled_by_a_use_in_any_block(table, number):
 
 async def test_a_book_shows_its_first_open_ranges_and_counts_the_rest(table, monkeypatch):
     monkeypatch.setattr(closing, "_MOST_UNUSED", 2)
+    monkeypatch.setattr(closing, "_LEAST_UNUSED", 1)
     await table.run(*map(note, (1, 3, 5, 7, 9)), rejected(6))
     await void(table, 2, 2)
     (book,), _ = await closing.books(table.queries.router, "2026-12", BookFilters())
     assert [(one.first, one.cause) for one in book.unused] == [(4, "never_seen"), (6, "rejected")]
     assert book.more_unused == 2
+    await table.run(*(note(n, kind="nfe") for n in (1, 3, 5)))
+    found, _ = await closing.books(table.queries.router, "2026-12", BookFilters())
+    assert [(len(book.unused), book.more_unused) for book in found] == [(1, 3), (1, 1)]
 
 
 def test_a_set_of_numbers_becomes_the_fewest_ranges():

@@ -17,6 +17,7 @@ from fiscalstream.lifecycle.fields import State
 from fiscalstream.models import ATTENTION_REASONS
 from fiscalstream.times import from_millis, to_millis
 from streams.queries.views.base import NEWEST, Entries, Position, as_json
+from streams.queries.views.events import EMAILS
 from streams.store.attention_index import dismissed
 from streams.store.row import decode, document_in
 
@@ -82,8 +83,7 @@ def rejections(db: Connection, **of: Any) -> Iterator[tuple[str, ...]]:
 def failed_emails(db: Connection, **of: Any) -> Iterator[str]:
     """One array as JSON, of each as an `Email`."""
     source, values = _matching("book IS NULL", why="email_failed", **of)
-    found = db.execute(f"SELECT email FROM emails WHERE seq IN (SELECT seq {source})", values)
-    yield f"[{','.join([email for (email,) in found])}]"
+    yield db.execute(f"SELECT {EMAILS} FROM emails WHERE seq IN (SELECT seq {source})", values).fetchone()[0]
 
 
 def hard_to_place(db: Connection, clashes: list[Any]) -> Iterator[tuple[int, State]]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from sqlite3 import Connection
-from typing import Any
 
 import orjson
 
@@ -19,6 +18,7 @@ from streams.queries.views.base import NEWEST, SKIPPED, Entries, Position, as_js
 from streams.store.partition import PARTITION_BITS
 from streams.store.row import REPEAT, decode
 
+EMAILS = "'[' || coalesce(group_concat(email), '') || ']'"
 _JOINED_BY = {RULES_CHANGED.event_type: RULES_CHANGED.origin, KEY_JOINED: reports.ORIGIN}
 
 
@@ -67,10 +67,10 @@ def notices(
         yield [-seq], row.notice().decode() if is_shown else SKIPPED
 
 
-def emails(db: Connection, ids: list[str]) -> Iterator[list[Any]]:
-    """Those sent or failed for documents of these ids, each as an `Email`."""
-    query = "SELECT email FROM emails WHERE document_id IN (SELECT value FROM json_each(?))"
-    return (orjson.loads(email) for (email,) in db.execute(query, (as_json(ids),)))
+def emails(db: Connection, ids: list[str]) -> Iterator[str]:
+    """One array as JSON, of those sent or failed for documents of these ids, each as an `Email`."""
+    query = f"SELECT {EMAILS} FROM json_each(?) CROSS JOIN emails ON document_id = value"
+    yield db.execute(query, (as_json(ids),)).fetchone()[0]
 
 
 def dead_letters(

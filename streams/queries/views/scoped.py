@@ -95,8 +95,9 @@ def _actions(view: Callable[..., Any], scope: Scope, *given: Any, **of: Any) -> 
     return view(*given, shows=scope.has_action, **of)
 
 
-def _emails(scope: Scope, db: Connection, ids: list[str]) -> Iterator[Any]:
-    return (one for one in events.emails(db, ids) if scope.has(one[0], issuer_in(Email(*one).access_key)))
+def _emails(scope: Scope, db: Connection, ids: list[str]) -> Iterator[str]:
+    for found in events.emails(db, ids):
+        yield as_json([one for one in orjson.loads(found) if scope.has(one[0], issuer_in(Email(*one).access_key))])
 
 
 def _holds(scope: Scope, db: Connection, **of: Any) -> Iterable[Any]:
