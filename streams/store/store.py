@@ -21,7 +21,7 @@ _STORE, _ASIDE, _CORRUPT = "store", "store.set-aside", "condemned"
 _SINGLE_FILE = "table.sqlite3"  # layout 1, which held all partitions
 _CHECKED_AT_START = 256 * MIB  # a larger store would hold up the start. Damage in it is found when a read meets it.
 _CACHE_BYTES = 32 * MIB
-_UNCOMMITTED_BYTES = 8 * MIB  # of rows and records: it bounds what the indexes hold in memory
+_UNCOMMITTED_BYTES = 16 * MIB  # of rows and records: it bounds what the indexes hold in memory
 
 
 class Store(dict[int, PartitionStore]):
