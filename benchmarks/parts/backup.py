@@ -19,15 +19,15 @@ async def measure(bench: Bench) -> Figures:
     figures = Figures()
     async with Rig(bench) as rig, Rig(bench) as light:
         worker = await Worker(rig).started()
-        empty = await _round_trip(rig)  # what starting the commands and creating the topics cost
-        day = rig.traffic.day(bench.size(20_000, 1_000))
+        empty = [await _round_trip(rig) for _ in range(bench.runs)]  # what starting the commands and creating the topics cost
+        day = rig.traffic.day(bench.size(40_000, 1_000))
         figures.add("processing", **await rig.work_off(worker.service, day.webhooks))
         worker.stop()
         await _copy_singly(rig, light)
         deliveries = rig.traffic.deliveries
         for suffix, source in [("", rig), ("_light", light)] * bench.runs:
             for name, (cpu, seconds, peak_mib) in (await _round_trip(source)).items():
-                cpu_us = (cpu - empty[name][0]) / deliveries * 1e6
+                cpu_us = (cpu - min(start[name][0] for start in empty)) / deliveries * 1e6
                 figures.add(name + suffix, cpu_us=cpu_us, seconds=seconds, peak_mib=peak_mib, size=deliveries)
     return figures
 
