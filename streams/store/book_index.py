@@ -48,7 +48,11 @@ class BookIndex:
         query = "DELETE FROM numbers WHERE (book, number, key, month, standing, seq) = (?, ?, ?, ?, ?, ?)"
         for entry in entries:
             self._db.execute(query, (*entry[:5], seq))
-            self._changed.add((entry.book, entry.number // blocks.SIZE))
+            self.touch(entry)
+
+    def touch(self, entry: Entry) -> None:
+        """Has its block summed up again."""
+        self._changed.add((entry.book, entry.number // blocks.SIZE))
 
     def write(self) -> None:
         if not self.added:

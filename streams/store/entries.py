@@ -22,6 +22,9 @@ class DocumentEntries:
     needs_attention: State | None  # the document, if so. Its other rows have a say too: see `attention_index.py`
     numbers: list[books.Entry]
     with_xml: tuple[State, ...]  # those of the document and its other keys whose XML is held
+    # Of a rejected document with a file: the number that it shows. A denial's entry is not among `numbers`, yet is
+    # counted with its XML.
+    rejected_number: books.Entry | None
 
 
 @dataclass(slots=True)
@@ -64,18 +67,19 @@ def entries_of(row: Row) -> RowEntries:
 
 
 def of_document(document: State) -> DocumentEntries | None:
-    if document["status"] in ("merged", "withdrawn"):
+    if (status := document["status"]) in ("merged", "withdrawn"):
         return None
     company = books.stand_in_for(document["app"], document["company_id"]) if document["company_id"] else None
     issuer = document["issuer_tax_id"] or company
     return DocumentEntries(
         terms.of_document(document, issuer),
-        (document["app"], document["kind"], document["status"], issuer or ""),
+        (document["app"], document["kind"], status, issuer or ""),
         company,
         to_millis(document["updated_at"]),
         document if attention.need_of(document) else None,
         books.entries_of_document(document),
         _with_xml(document) if document["files"] or document["other_keys"] else (),
+        books.entry_of(document, document, books.ATTEMPT) if document["files"] and status == "rejected" else None,
     )
 
 

@@ -119,6 +119,8 @@ class Index:
                 self.attention.needy.append((seq, new.needs_attention))
             for key in new.with_xml:
                 self._write_contents(seq, new.counted_as[0], *entries.contents_of(key))
+            if new.rejected_number:
+                self._books.touch(new.rejected_number)
             for entry in new.numbers:
                 self._books.added.append((seq, new.company, entry))
         self._counts.update(counted)
@@ -149,6 +151,8 @@ class Index:
             self._db.execute("DELETE FROM attention WHERE subject = ?", (old.needs_attention["subject"],))
         if old.with_xml:
             self._db.execute("DELETE FROM contents WHERE seq = ?", (seq,))
+        if old.rejected_number:
+            self._books.touch(old.rejected_number)
         self._books.remove(seq, old.numbers)
         return str(old.terms)
 

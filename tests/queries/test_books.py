@@ -14,7 +14,7 @@ from fiscalstream.lifecycle import blocks, ranges
 from streams.queries import books, closing, router, summaries
 from tests.support import files
 from tests.support.build import ISSUER, at, key, result, verdict
-from tests.support.desk import note, reasons, rejected, void
+from tests.support.desk import note, reasons, rejected, subject, void
 from tests.support.table import Table
 
 MONTHS = {"2611": "2026-11", "2612": "2026-12", "2701": "2027-01"}
@@ -105,6 +105,14 @@ async def test_counts_and_amounts_are_those_of_the_months_rows_however_many_ids_
     query = "SELECT count(summary) FROM number_blocks"
     stored = sum(store._db.execute(query).fetchone()[0] for store in table.store.values())
     assert stored, "some blocks should have come from their stored summaries"
+
+
+async def test_the_xml_of_a_denied_note_counts_once_its_block_has_been_summed_up(table):
+    await table.run(rejected(1, "302 - Uso Denegado"), *map(note, range(10, 20)))
+    (before,), _ = await closing.books(table.queries.router, "2026-12", BookFilters())
+    await table.run(files.held(files.link(subject(1), key(1, "nfce"))))
+    (after,), _ = await closing.books(table.queries.router, "2026-12", BookFilters())
+    assert (before.without_xml, after.without_xml) == (11, 10)
 
 
 @pytest.mark.parametrize("number", [3, 8, 15, 30])
