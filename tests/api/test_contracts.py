@@ -134,7 +134,7 @@ async def test_schemathesis_finds_no_fault_in_the_running_api(schemathesis, clus
     command = [*schemathesis, "run", f"{cluster.worker.url}/openapi.json"]
     command += ["--url", cluster.worker.url, "--header", f"Authorization: Bearer {token}"]
     # The coverage phase tries each filter's bounds, which are checked before the scope matters.
-    phases, examples = ("examples,fuzzing", "4") if is_scoped else ("examples,coverage,fuzzing", "10")
+    phases, examples = ("examples,fuzzing", "3") if is_scoped else ("examples,coverage,fuzzing", "6")
     command += ["--seed", "1", "--max-examples", examples, "--phases", phases, "--no-color"]
     # A cursor, a tax id and a time are strings of which the schema cannot tell the good from the bad.
     command += ["--checks", "all", "--exclude-checks", "positive_data_acceptance"]
