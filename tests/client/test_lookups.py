@@ -16,7 +16,7 @@ from fiscalstream import simulator, subjects
 from fiscalstream.client import lookups
 from fiscalstream.simulator.live import happening_now
 from tests.support.in_process import InProcessStack
-from tests.support.processes import free_port
+from tests.support.processes import environment, free_port
 
 DAY = simulator.day(150, seed=3)
 AWKWARD_IDS = "a/b", "..", "50% off?#", "%2F", "ação 1"
@@ -103,8 +103,8 @@ async def ship_or_hold(stack, *arguments, **settings):
 
     with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.StringIO()) as said, redirect_stderr(said):
         patch.setattr(sys, "argv", [str(Path(__file__).parents[2] / "examples/ship_or_hold.py"), *arguments])
-        for name, value in (stack.variables | settings).items():
-            patch.setenv(f"FISCALSTREAM_{name}", str(value))
+        for name, value in environment(**stack.variables | settings).items():
+            patch.setenv(name, value)
         return await asyncio.to_thread(run), said.getvalue()
 
 
