@@ -19,9 +19,8 @@ async def measure(bench: Bench) -> Figures:
     figures = Figures()
     async with Rig(bench) as rig, Rig(bench) as light:
         worker = await Worker(rig).started()
-        empty = [
-            await _round_trip(rig) for _ in range(bench.runs)
-        ]  # what starting the commands and creating the topics cost
+        # What starting the commands and creating the topics cost.
+        empty = [await _round_trip(rig) for _ in range(bench.runs)]
         day = rig.traffic.day(bench.size(40_000, 1_000))
         figures.add("processing", **await rig.work_off(worker.service, day.webhooks))
         worker.stop()

@@ -46,7 +46,7 @@ async def measure(rig: Rig, figures: Figures, of: str, token: str, *, is_quick: 
             seconds["undo"].append((await timed("DELETE", f"/v1/{name}/{action['id']}"))[0])
             some = [*islice(bodies, 1 if is_quick else many)]
             seconds[f"{name}_many"].append((await timed("POST", f"/v1/{name}", some))[0])
-    for _ in range(SAMPLES):  # only an admin may, and an admin has no scope
+    for _ in range(SAMPLES):  # always as API_TOKEN, since the scoped token is no admin
         made, _ = await timed("POST", "/v1/tokens", {"name": "timed", "role": "reader"}, AUTH)
         seconds["token"].append(made + (await timed("DELETE", "/v1/tokens/timed", None, AUTH))[0])
     figures.add(of, **{f"{name}_ms": median(some) * 1000 for name, some in seconds.items()})

@@ -111,7 +111,7 @@ async def _unused(
     router: Views, book: StoredBook, summary: MonthSummary, voids: list[State], most: int
 ) -> tuple[list[Unused], int]:
     """Those to show, and how many more there are. A number that was tried stands alone, with its documents."""
-    rejected = ranges.without(summary.rejected, summary.voided) if summary.voided else summary.rejected
+    rejected = ranges.without(summary.rejected, summary.voided)
     never_seen = ranges.without(summary.gaps, rejected)
     found: list[tuple[Any, ...]] = [(*run, "never_seen", None) for run in never_seen[:most]]
     for cause, tried in ("rejected", rejected), ("doubtful", summary.doubtful):
@@ -141,4 +141,4 @@ async def _subjects_under(router: Views, book: StoredBook, numbers: list[int]) -
     for start in range(0, len(seqs), _DOCUMENTS_AT_ONCE):
         held = await router.collect("holders", seqs=seqs[start : start + _DOCUMENTS_AT_ONCE])
         names |= {seq: orjson.loads(document)["subject"] for seq, document in held}
-    return defaultdict(tuple, {n: sorted(names[seq] for seq in seqs if seq in names) for n, seqs in holders.items()})
+    return defaultdict(tuple, {n: sorted(names[seq] for seq in its if seq in names) for n, its in holders.items()})

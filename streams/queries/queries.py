@@ -82,15 +82,15 @@ class Queries:
 
     @asynccontextmanager
     async def changes(self, wanted: ChangeFilters, cursor: str | None, *, will_wait: bool) -> AsyncIterator[Reader]:
-        scopes = self._scope, Scope.of(wanted.app, [wanted.issuer_tax_id] if wanted.issuer_tax_id else None)
-        is_by_issuer = any(scope.issuers is not None for scope in scopes)
+        asked = Scope.of(wanted.app, [wanted.issuer_tax_id] if wanted.issuer_tax_id else None)
+        is_by_issuer = asked.issuers is not None or self._scope.issuers is not None
 
         async def matches(document: State, read_at: float) -> bool:
             if is_by_issuer and not document["issuer_tax_id"] and (company := issuer_of(document)):
                 issuer = await self._following.sole_issuers.of(self._everything, company, read_at)
                 document = document | {"issuer_tax_id": issuer}
-            is_wanted = wanted.kind in (None, document["kind"]) and scopes[1].has(document["app"], issuer_of(document))
-            return is_wanted and scopes[0].has_document(document)
+            is_wanted = wanted.kind in (None, document["kind"]) and asked.has(document["app"], issuer_of(document))
+            return is_wanted and self._scope.has_document(document)
 
         async with self._following.changes.reader(
             cursor, matches, is_latest=wanted.start == "latest", will_wait=will_wait

@@ -130,7 +130,8 @@ def _matching(
     condition: str, filters: dict[str, Any], clock: dict[str, int], clashes: list[Any], why: str | None = None
 ) -> tuple[str, dict[str, Any]]:
     """A query's FROM and WHERE, and their values. `why` narrows the filters to one reason."""
-    why, is_wanted = why or filters.get("why"), why is None or filters.get("why", why) == why
+    why = why or filters.get("why")
+    is_wanted = filters.get("why", why) == why
     values: dict[str, Any] = clock | {"why": why, "clashes": as_json(clashes)}
     conditions = [condition if is_wanted else "0"]
     if why:

@@ -15,7 +15,7 @@ _has_formula = re.compile("\n" + _FORMULA).search  # much quicker with one known
 
 
 async def encode(batches: AsyncIterable[Columns]) -> AsyncGenerator[bytes, None]:
-    """It joins the cells itself: the csv module looks at each character, which takes half of an export's time."""
+    """It joins the cells itself: the csv module looks at each character, which is slow."""
     start = codecs.BOM_UTF8 + _lines([[name] for name in HEADER])  # without the mark, Excel takes it for Windows-1252
     async for columns in batches:
         yield start + _lines(columns)
