@@ -88,6 +88,6 @@ async def until(stopping: asyncio.Event, tasks: list["asyncio.Task[None]"]) -> N
 
 
 def collect_garbage_rarely(after_objects: int) -> None:
-    """Call after start-up. By default the collector keeps scanning objects that reference counting frees anyway."""
+    """By default the collector keeps scanning objects that reference counting frees. It skips all that exist now."""
     gc.freeze()
     gc.set_threshold(after_objects)

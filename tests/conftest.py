@@ -3,13 +3,14 @@ import os
 import shutil
 import signal
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from tests.support import local_kafka, markers
-from tests.support.processes import launcher
+from tests.support.processes import forking
 from tests.support.stack import Stack
 from tests.support.table import Table
 
@@ -23,9 +24,12 @@ gc.set_threshold(100_000)  # or the collector keeps scanning all that the tests 
 
 def pytest_configure(config):
     config.pluginmanager.register(markers)
-    is_parallel = config.getoption("numprocesses", None) and not hasattr(config, "workerinput")
-    if is_parallel and "not broker" not in config.getoption("markexpr"):
-        _launch_shared_broker(config)  # parallel workers inherit its address, and collect while it starts
+    if hasattr(config, "workerinput"):  # a parallel worker inherits the addresses of what follows
+        return
+    config.add_cleanup((shared := ExitStack()).close)
+    shared.enter_context(forking())
+    if config.getoption("numprocesses", None) and "not broker" not in config.getoption("markexpr"):
+        _launch_shared_broker(config)  # it starts while the workers collect
 
 
 def pytest_collection_finish():
@@ -48,12 +52,6 @@ def _no_settings_of_the_developer(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("FISCALSTREAM_")]:
             patch.delenv(name)
         patch.chdir(tmp_path_factory.mktemp("cwd"))
-        yield
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _forked_commands():
-    with launcher.forking():
         yield
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import socket
-import subprocess
 import sys
 
 import orjson
@@ -11,6 +10,7 @@ from aiokafka import TopicPartition
 
 from fiscalstream import redaction, simulator
 from fiscalstream.times import to_millis
+from tests.support.processes import environment, run
 from tests.support.stack import API_TOKEN, SECRET, WEBHOOK_TOKEN
 
 PRIVATE = "-".join(["private", "words"])  # not a literal, which would count as source code
@@ -74,7 +74,7 @@ def test_a_traceback_has_every_cause_and_none_of_their_texts():
 @pytest.mark.parametrize(("level", "more"), [("INFO", "LOG_LEVEL=DEBUG"), ("DEBUG", "datetime.fromisoformat(written)")])
 def test_a_crash_says_where_it_happened_and_not_what_it_read(level, more, monkeypatch):
     monkeypatch.setenv("PAYLOAD", PRIVATE)
-    ran = subprocess.run([sys.executable, "-c", CRASH, level], capture_output=True, text=True)
+    ran = run([sys.executable, "-c", CRASH, level], environment(), ".")
     assert ran.returncode == 1
     assert "ValueError in to_millis (fiscalstream/times.py:" in ran.stderr
     assert "called from run (fiscalstream_cli/main.py:" in ran.stderr

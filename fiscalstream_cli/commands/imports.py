@@ -83,7 +83,6 @@ def _import(settings: Settings, app: str, paths: list[str], issuers: set[str], d
 async def _read_and_write(
     settings: Settings, app: str, paths: list[str], issuers: set[str], dry_run: bool
 ) -> "ImportReport":
-    from fiscalstream import hosting
     from fiscalstream.importing.batches import new_batch
     from fiscalstream.importing.reader import Reader
     from fiscalstream.importing.sources import Sources
@@ -96,7 +95,6 @@ async def _read_and_write(
     batch = new_batch(settings, app, survey.fingerprint, issuers)
     reader = Reader(app, output.remark, has_one_path=len(paths) == 1)
     count = 0
-    hosting.collect_garbage_rarely(50_000)
     async with aclosing(Writer(settings, batch, workers)) as writer:
         with output.progress() as progress:
             task = progress.add_task("Importing", total=survey.total_bytes)

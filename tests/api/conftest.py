@@ -30,8 +30,9 @@ def node():
 
 
 @pytest.fixture
-def schemathesis():
-    """The command, collecting garbage as rarely as the tests do."""
+def schemathesis(pytestconfig, monkeypatch):
+    """The command. It collects garbage as rarely as the tests do, and keeps its tables of Unicode between runs."""
+    monkeypatch.setenv("HYPOTHESIS_STORAGE_DIRECTORY", str(pytestconfig.cache.mkdir("schemathesis")))
     return [
         sys.executable,
         "-c",

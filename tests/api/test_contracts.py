@@ -130,14 +130,18 @@ async def test_real_answers_fit_openapi_and_have_no_field_that_the_models_lack(c
 async def test_schemathesis_finds_no_fault_in_the_running_api(schemathesis, cluster, tmp_path, is_scoped):
     issuers = (await cluster.view("/v1/issuers?app=shop"))[1]["items"][:1]
     token = await new_token(cluster, "fuzzed", "admin", issuer_tax_ids=issuers, app="shop") if is_scoped else API_TOKEN
-    (tmp_path / "schemathesis.toml").write_text("[parameters]\nwait = 0.01\n")  # or it would draw up to a minute
+    # Or it would draw waits of up to a minute, and revoke the very token that it uses.
+    fixed = "wait = 0.01\n" + ('"path.name" = "another"\n' if is_scoped else "")
+    (tmp_path / "schemathesis.toml").write_text("[parameters]\n" + fixed)
     command = [*schemathesis, "run", f"{cluster.worker.url}/openapi.json"]
     command += ["--url", cluster.worker.url, "--header", f"Authorization: Bearer {token}"]
     # The coverage phase tries each filter's bounds, which are checked before the scope matters.
     phases, examples = ("examples,fuzzing", "3") if is_scoped else ("examples,coverage,fuzzing", "6")
     command += ["--seed", "1", "--max-examples", examples, "--phases", phases, "--no-color"]
+    command += ["--generation-database", "none"]
     # A cursor, a tax id and a time are strings of which the schema cannot tell the good from the bad.
     command += ["--checks", "all", "--exclude-checks", "positive_data_acceptance"]
     done = await asyncio.to_thread(subprocess.run, command, cwd=tmp_path, capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"Tested: {len(OPERATIONS)}" in done.stdout
+    assert (await cluster.view("/v1/documents", headers={"Authorization": f"Bearer {token}"}))[0] == 200

@@ -19,7 +19,7 @@ from fiscalstream.simulator.live import happening_now
 from fiscalstream_cli.local.java import KAFKA_VERSION, class_path, java
 from tests.client import test_lookups
 from tests.client.test_lookups import AWKWARD_IDS, DAY, play_a_day
-from tests.support.processes import environment
+from tests.support.processes import environment, start
 from tests.support.stack import Stack, eventually
 
 ROOT = Path(__file__).parents[2]
@@ -42,8 +42,8 @@ async def day(kafka, tmp_path_factory):
 def python(stack, *arguments, **settings):
     """Killed with SIGKILL on leaving, if it is still running."""
     with (stack.root / "said").open("w") as said:
-        options = {"env": environment(**stack.variables | settings), "cwd": stack.root, "stdout": said, "stderr": said}
-        process = subprocess.Popen([sys.executable, "-u", *arguments], **options)
+        env = environment(**stack.variables | settings)
+        process = start([sys.executable, "-u", *arguments], env, stack.root, said, said)
     process.said = (stack.root / "said").read_text
     try:
         yield process

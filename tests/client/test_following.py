@@ -4,7 +4,6 @@ import asyncio
 import re
 import shutil
 import signal
-import subprocess
 import sys
 from collections import Counter
 from contextlib import contextmanager
@@ -19,7 +18,7 @@ from fiscalstream import simulator
 from fiscalstream.client import lookups
 from fiscalstream.kafka.connection import client_options, reading
 from fiscalstream.simulator.live import happening_now
-from tests.support.processes import environment
+from tests.support.processes import environment, start
 from tests.support.stack import Stack, eventually
 
 ROOT = Path(__file__).parents[2]
@@ -62,7 +61,7 @@ def running(stack, *command):
     """Killed with SIGKILL on leaving, if it is still running."""
     output = stack.root / "output"
     with output.open("w") as stdout:
-        process = subprocess.Popen(command, env=environment(**stack.variables), cwd=stack.root, stdout=stdout)
+        process = start(command, environment(**stack.variables), stack.root, stdout, sys.stderr)
     process.lines = lambda: output.read_text().splitlines()
     try:
         yield process

@@ -23,7 +23,7 @@ from fiscalstream.kafka.connection import client_options, reading
 from fiscalstream.kafka.installation import administering, prepare
 from fiscalstream.lifecycle.fields import BLANK
 from tests.kafka.tools import Administrator
-from tests.support.processes import environment, free_port
+from tests.support.processes import environment, free_port, run
 from tests.support.stack import eventually
 
 NOW = "2026-12-10T15:00:00Z"
@@ -373,8 +373,8 @@ async def main():
         if change.document.version == 2:
             {leave}
 asyncio.run(main())"""
-    options = {"env": environment(**stack.variables), "capture_output": True, "text": True, "timeout": 90}
-    assert (await asyncio.to_thread(subprocess.run, [sys.executable, "-c", program], **options)).stderr == said
+    ran = await asyncio.to_thread(run, [sys.executable, "-c", program], environment(**stack.variables), stack.root)
+    assert ran.stderr == said
     assert await committed(stack) == 1
 
 

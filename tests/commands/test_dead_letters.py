@@ -5,6 +5,7 @@ import orjson
 
 from fiscalstream.simulator import Webhook
 from fiscalstream.simulator.live import happening_now
+from tests.support.processes import BeforeImports
 
 # It knows no CT-e, and so keys one by its hash; nor the word for an authorization.
 OLDER_RELEASE = """
@@ -23,7 +24,7 @@ async def run(stack, *arguments):
 
 
 async def test_a_replay_after_an_upgrade_takes_effect_and_what_is_still_unreadable_stays_once(stack):
-    stack.ingress, stack.worker = stack.launch("ingress"), stack.launch("worker", patch=OLDER_RELEASE)
+    stack.ingress, stack.worker = stack.launch("ingress"), stack.launch("worker", patch=BeforeImports(OLDER_RELEASE))
     stack.variables["API_URL"] = stack.worker.url
     await stack.ready(stack.ingress, stack.worker)
     await stack.play([*READABLE_LATER, GARBAGE])

@@ -135,7 +135,7 @@ async def test_a_file_is_sent_byte_for_byte(running):
     ],
 )
 async def test_a_mistake_is_one_line_with_its_fix(running, arguments, settings, fix):
-    ran = await running.run(*arguments, stdin="", **settings)
+    ran = await running.run(*arguments, **settings)
     assert (ran.returncode, ran.stdout, ran.stderr.count("\n")) == (1, "", 1)
     assert fix in ran.stderr
 

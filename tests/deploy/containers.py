@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import environment, launcher
+from tests.support.processes import environment, start
 
 ROOT = Path(__file__).parents[2]
 
@@ -29,7 +29,7 @@ def mover(moves):
 def program(command, directory, env=None):
     """Runs a command in `directory`, with its output in the file `log` there."""
     with (directory / "log").open("wb") as log:
-        process = launcher.start(list(map(str, command)), environment() | (env or {}), directory, log, log)
+        process = start(list(map(str, command)), environment() | (env or {}), directory, log, log)
     try:
         yield process
     finally:

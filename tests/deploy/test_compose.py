@@ -21,7 +21,7 @@ from fiscalstream_cli.local.java import java as java_command
 from tests.deploy.containers import ROOT, mover, program
 from tests.deploy.proxy import Proxy
 from tests.kafka.tools import cli
-from tests.support.processes import environment, free_port
+from tests.support.processes import environment, free_port, run
 from tests.support.stack import eventually
 from tests.support.terminal import Terminal
 
@@ -143,7 +143,7 @@ class Container:
         self._check = [sys.executable, *arguments] if checker == "python" else [checker, *arguments]
 
     async def is_healthy(self):
-        return (await asyncio.to_thread(subprocess.run, self._check, capture_output=True)).returncode == 0
+        return (await asyncio.to_thread(run, self._check, environment(), self.directory)).returncode == 0
 
     def run(self):
         self.terminal = Terminal(self.directory, *self.command, env=self.env)
@@ -159,7 +159,7 @@ class Container:
         for name in ("log4j2.yaml", "tools-log4j2.yaml"):
             (here / "defaults" / name).touch()
         setup = ["kafka.docker.KafkaDockerWrapper", "setup", "-D", "defaults", "-M", "none", "-F", "."]
-        subprocess.run([*start, *setup], cwd=here, env=self.env, check=True, timeout=200)
+        subprocess.run([*start, *setup], cwd=here, env=environment() | self.env, check=True, timeout=200)
         return program([*start, "kafka.Kafka", "server.properties"], here)
 
 

@@ -1,6 +1,5 @@
 from tests.support import brokers
 from tests.support.build import result
-from tests.support.processes import AfterImports
 from tests.support.stack import eventually
 
 PRELUDE = """
@@ -27,7 +26,7 @@ async def test_a_worker_that_gets_nowhere_on_a_backlog_fails_healthz_and_exits_w
     for where, patch in STUCK.items():
         stack.variables["TOPIC_PREFIX"] = f"{prefix}-{where}"
         await brokers.publish(stack, result(1, "Negada"))
-        stuck[where] = stack.launch("worker", AfterImports(PRELUDE + patch))
+        stuck[where] = stack.launch("worker", PRELUDE + patch)
     answering, unhealthy = stuck.keys() - {"loop"}, set()
 
     async def all_have_exited():

@@ -2,7 +2,6 @@
 
 from tests.support import brokers
 from tests.support.build import result
-from tests.support.processes import AfterImports
 from tests.support.stack import Stack, eventually
 
 NAMES = [f"F{n}" for n in range(12)]  # some in each of four partitions
@@ -39,7 +38,7 @@ class Trial(Stack):
 
     def worker(self, provocation="", **settings):
         patch = f"{provocation}\n{self.build}".strip()
-        return self.launch("worker", patch and AfterImports(PRELUDE + patch), **settings)
+        return self.launch("worker", patch and PRELUDE + patch, **settings)
 
     def arm(self, is_armed=True):
         (self.root / "armed").touch() if is_armed else (self.root / "armed").unlink()

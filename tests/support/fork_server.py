@@ -1,6 +1,6 @@
-"""Starts commands by forking a process that has done their imports, which are most of a command's cost.
+"""Starts Python programs by forking a process that has done their imports, which are most of a program's cost.
 
-A forked command is a process like any other: it has its own session, environment and signals, and exits as
+A forked program is a process like any other: it has its own session, environment and signals, and exits as
 Python does. `multiprocessing`'s fork server would import pytest's main module in each, and skip their exit handlers.
 """
 
@@ -8,41 +8,42 @@ import gc
 import importlib
 import json
 import os
+import runpy
 import select
 import signal
 import socket
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 
-class ForkServer:
-    """It ends when this process does, and kills the commands that are still running."""
+@contextmanager
+def serving(address, modules, env):
+    """Any process can `fork` at the socket `address`. The server imports `modules` when it is first asked.
 
-    def __init__(self, modules, env):
-        self._requests, theirs = socket.socketpair()
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", __file__, str(theirs.fileno()), *modules],
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
+    It ends with the block, or with this process. A program ends with the process that asked for it.
+    """
+    with socket.create_server(address, family=socket.AF_UNIX) as listener:
+        server = subprocess.Popen(
+            [sys.executable, "-P", __file__, str(listener.fileno()), *modules],
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+        )
+    with server:
+        yield
 
-    def fork(self, arguments, env, cwd, stdout, stderr, patch=""):
-        """Runs `patch`, and then `fiscalstream` with these arguments. Its output goes to two open files."""
-        ours, theirs = socket.socketpair()
-        with theirs:
-            socket.send_fds(self._requests, [b"."], [theirs.fileno(), stdout.fileno(), stderr.fileno()])
-        ours.sendall(json.dumps([arguments, env, str(cwd), patch]).encode() + b"\n")
-        return Forked(arguments, ours)
 
-    def close(self):
-        self._requests.close()
-        self._process.wait()
+def fork(address, arguments, env, cwd, stdin, stdout, stderr):
+    """Runs `python` with these arguments, on three open files."""
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(address)
+    socket.send_fds(connection, [b"."], [file.fileno() for file in (stdin, stdout, stderr)])
+    connection.sendall(json.dumps([arguments, env, str(cwd)]).encode() + b"\n")
+    return Forked(arguments, connection)
 
 
 class Forked:
@@ -84,31 +85,34 @@ class Forked:
         self.send_signal(signal.SIGKILL)
 
 
-def _serve(requests):
-    """Returns only in a command's own process, set up as its request asks."""
+def _is_asked(listener):
+    """Waits for a request. False once the owner has closed our standard input, or has died."""
+    return sys.stdin not in select.select([listener, sys.stdin], [], [])[0]
+
+
+def _serve(listener):
+    """Returns only in a program's own process, with its arguments."""
     signal.signal(signal.SIGCHLD, _reap)
-    while descriptors := socket.recv_fds(requests, 1, 3)[1]:
-        if os.fork() == 0:
-            requests.close()
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            with socket.socket(fileno=descriptors[0]) as connection:
+    while _is_asked(listener):
+        with listener.accept()[0] as connection:
+            if os.fork() == 0:
+                listener.close()
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 if pid := os.fork():
                     _report_exit(pid, connection)
-                return _become_command(connection, *descriptors[1:])
-        for descriptor in descriptors:
-            os.close(descriptor)
-    sys.exit()
+                return _take_request(connection)
+    os._exit(0)
 
 
 def _reap(*_):
-    """Ignoring SIGCHLD would do too, but `time` would then miss the commands' CPU."""
+    """Ignoring SIGCHLD would do too, but `time` would then miss the programs' CPU."""
     with suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
 
 
 def _report_exit(pid, connection):
-    """Only a process's parent learns its exit status, so each command has a parent that passes it on."""
+    """Only a process's parent learns its exit status, so each program has a parent that passes it on."""
 
     def kill_when_abandoned():
         hang_up = select.poll()
@@ -124,19 +128,35 @@ def _report_exit(pid, connection):
         os._exit(0)
 
 
-def _become_command(connection, stdout, stderr):
+def _take_request(connection):
+    descriptors = socket.recv_fds(connection, 1, 3)[1]
     with connection.makefile("rb") as request:
-        arguments, env, cwd, patch = json.loads(request.readline())
+        arguments, env, cwd = json.loads(request.readline())
     os.setsid()
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
-    sys.argv[1:] = arguments
-    for number, descriptor in enumerate((stdout, stderr), 1):
+    for number, descriptor in enumerate(descriptors):
         os.dup2(descriptor, number)
         os.close(descriptor)
     connection.sendall(os.getpid().to_bytes(4, signed=True))
-    exec(patch, {})
+    return arguments
+
+
+def _run_as_python_would(arguments):
+    match arguments:
+        case ["-u", *rest]:
+            sys.stdout.reconfigure(line_buffering=True)
+            _run_as_python_would(rest)
+        case ["-m", module, *rest]:
+            sys.argv = [module, *rest]
+            runpy.run_module(module, run_name="__main__", alter_sys=True)
+        case ["-c", code, *rest]:
+            sys.argv = ["-c", *rest]
+            exec(code, {"__name__": "__main__"})
+        case [script, *_]:
+            sys.argv = arguments
+            runpy.run_path(script, run_name="__main__")
 
 
 def _do_what_each_command_would():
@@ -152,15 +172,12 @@ def _do_what_each_command_would():
         models += model.__subclasses__()
         if model.__module__.startswith(("fiscalstream", "streams")):
             model.model_rebuild()
-    gc.set_threshold(100_000)  # a command's start is short, and makes little garbage
 
 
-if __name__ == "__main__":
-    from fiscalstream_cli.main import run
-
+if __name__ == "__main__" and _is_asked(listener := socket.socket(fileno=int(sys.argv[1]))):
+    gc.set_threshold(100_000)  # imports and a program's start make little garbage
     for module in sys.argv[2:]:
         importlib.import_module(module)
     _do_what_each_command_would()
     gc.freeze()  # or each fork would copy every page that the collector visits
-    _serve(socket.socket(fileno=int(sys.argv[1])))
-    run()
+    _run_as_python_would(_serve(listener))

@@ -4,14 +4,24 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+import tempfile
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import cycle
 from pathlib import Path
+from unittest import mock
 
-from tests.support.fork_server import ForkServer
+from tests.support import fork_server
 from tests.support.ports import free_port
 
 COMMAND = [sys.executable, "-m", "fiscalstream_cli"]
+# By fork server. Forks of one server share its hash seed, so workers alternate between two: a result that depends
+# on the order of a set still differs from one start to the next.
+_PRELOADED = {
+    "worker-1": ["streams.service"],
+    "worker-2": ["streams.service"],
+    "other": ["ingress.service", "archiver.service", "fiscalstream.client.lookups", "fiscalstream.client.subscription"],
+}
+_worker_servers = cycle(("worker-1", "worker-2"))
 
 
 def environment(**settings):
@@ -21,53 +31,66 @@ def environment(**settings):
     return kept | {f"FISCALSTREAM_{name}": str(value) for name, value in settings.items() if value is not None}
 
 
-class AfterImports(str):
-    """A patch that also works once the worker's modules are imported, which lets its command be a fork."""
+class BeforeImports(str):
+    """A patch that has no effect once the product is imported, so that its command needs a new interpreter."""
 
 
 def patched(patch):
     """The command, after running some Python in its process: how a test makes a broken or a later build."""
-    return [sys.executable, "-c", f"{patch}\nfrom fiscalstream_cli.main import run\nrun()"] if patch else COMMAND
+    if not patch:
+        return COMMAND
+    return [sys.executable, "-c", type(patch)(f"{patch}\nfrom fiscalstream_cli.main import run\nrun()")]
 
 
-class Launcher:
-    """Starts a command in a session of its own: as a new process, or within `forking` as a fork where it can be."""
+@contextmanager
+def forking():
+    """Within it, `start` forks Python programs: in this process, and in any that inherits its environment."""
+    with ExitStack() as stack:
+        directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="forks-"))
+        for name, modules in _PRELOADED.items():
+            stack.enter_context(fork_server.serving(f"{directory}/{name}", modules, environment()))
+        stack.enter_context(mock.patch.dict(os.environ, TEST_FORK_SERVERS=directory))
+        yield
 
-    def __init__(self):
-        self._servers = None
-        # Forks of one server share its hash seed. Workers alternate between two, so that a result which depends on
-        # the order of a set still differs from one start to the next.
-        self._turns = cycle((0, 1))
 
-    @contextmanager
-    def forking(self):
-        self._servers = {}
+def start(command, env, cwd, stdout, stderr, stdin=None):
+    """Starts a command in a session of its own, on open files."""
+    servers, (program, *arguments) = os.environ.get("TEST_FORK_SERVERS"), map(os.fspath, command)
+    with open(os.devnull) as nothing:
+        files = {"stdin": stdin or nothing, "stdout": stdout, "stderr": stderr}
+        if not servers or program != sys.executable or _needs_new_interpreter(arguments, env):
+            return subprocess.Popen(command, env=env, cwd=cwd, start_new_session=True, **files)
+        server = next(_worker_servers) if arguments[2:3] == ["worker"] else "other"
+        return fork_server.fork(f"{servers}/{server}", arguments, env, cwd, **files)
+
+
+def run(command, env, cwd, stdin=""):
+    """A command that ends by itself, with its output as text. `stdin` comes through a pipe."""
+    reading, writing = os.pipe()
+    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+        with open(reading) as pipe:
+            process = start(command, env, cwd, stdout, stderr, pipe)
         try:
-            yield
+            with suppress(BrokenPipeError), open(writing, "w") as pipe:
+                pipe.write(stdin)
+            status = process.wait(120)
         finally:
-            for server in self._servers.values():
-                server.close()
-            self._servers = None
+            process.kill()
+        stdout.seek(0)
+        stderr.seek(0)
+        return subprocess.CompletedProcess(command, status, stdout.read(), stderr.read())
 
-    def start(self, command, env, cwd, stdout, stderr, patch=""):
-        """Never forks with a patch that must run before the imports, or with other interpreter settings."""
-        if self._servers is not None and isinstance(patch, AfterImports):
-            command = COMMAND + command[len(patched(patch)) :]
-        is_usual = command[: len(COMMAND)] == COMMAND and _read_at_start(env) == _read_at_start(environment())
-        if self._servers is None or not is_usual:
-            return subprocess.Popen(command, env=env, cwd=cwd, stdout=stdout, stderr=stderr, start_new_session=True)
-        arguments = command[len(COMMAND) :]
-        module, turn = ("streams.service", next(self._turns)) if arguments[:1] == ["worker"] else ("ingress.service", 0)
-        if (module, turn) not in self._servers:
-            self._servers[module, turn] = ForkServer([module], environment())
-        return self._servers[module, turn].fork(arguments, env, cwd, stdout, stderr, patch or "")
+
+def _needs_new_interpreter(arguments, env):
+    is_patched_early = any(isinstance(argument, BeforeImports) for argument in arguments)
+    return is_patched_early or _read_at_start(env) != _USUAL_AT_START
 
 
 def _read_at_start(env):
     return {name: value for name, value in env.items() if name.startswith(("PYTHON", "LANG", "LC_", "LD_", "TZ"))}
 
 
-launcher = Launcher()
+_USUAL_AT_START = _read_at_start(environment())
 
 
 class Service:
@@ -85,7 +108,7 @@ class Service:
 
     def start(self):
         with self.log_file.open("ab") as log:
-            self.process = launcher.start(self.command(), self.env, self.directory.parent, log, log, self.patch)
+            self.process = start(self.command(), self.env, self.directory.parent, log, log)
 
     @property
     def alive(self):

@@ -2,8 +2,6 @@
 
 import asyncio
 import os
-import subprocess
-import tempfile
 import time
 import uuid
 from contextlib import aclosing, suppress
@@ -21,7 +19,7 @@ from fiscalstream.kafka.connection import reading
 from fiscalstream.kafka.publisher import Publisher
 from fiscalstream.kafka.topics import Topics
 from fiscalstream.settings import Settings
-from tests.support.processes import COMMAND, Service, environment, launcher
+from tests.support.processes import COMMAND, Service, environment, run
 
 SECRET, WEBHOOK_TOKEN, API_TOKEN = "test-app-secret-51c7", "test-hook-token-90ab", "test-api-token-3e8d"
 AUTH = {"Authorization": f"Bearer {API_TOKEN}"}
@@ -46,7 +44,7 @@ class Stack:
     """An async context manager. Settings are named as in the environment, less the prefix; None unsets one."""
 
     def __init__(self, root, bootstrap, **settings):
-        self.root, self.services = root, []
+        self.root, self.services, self._settings = root, [], (None, None)
         self._bootstrap, self._prefix = bootstrap, f"t{uuid.uuid4().hex[:8]}"
         self.variables = {
             "KAFKA_BOOTSTRAP": bootstrap,
@@ -65,7 +63,9 @@ class Stack:
     def settings(self):
         """For the library's own clients, in this process."""
         given = {name.lower(): value for name, value in self.variables.items() if "__" not in name}
-        return Settings(**{name: value for name, value in given.items() if value is not None})
+        if given != self._settings[0]:  # reading them takes milliseconds, and polling loops ask often
+            self._settings = given, Settings(**{name: value for name, value in given.items() if value is not None})
+        return self._settings[1]
 
     async def __aenter__(self):
         self.http = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=30))
@@ -111,21 +111,10 @@ class Stack:
         for service in services:
             await eventually(lambda service=service: is_ready(service), timeout)
 
-    async def run(self, *arguments, stdin=None, **settings):
+    async def run(self, *arguments, stdin="", **settings):
         """A command that ends by itself, with its output as text."""
         command, env = [*COMMAND, *map(str, arguments)], environment(**self.variables | settings)
-        if stdin is not None:  # a fork has no pipe to read from
-            options = {"env": env, "cwd": self.root, "input": stdin, "timeout": 120}
-            return await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, **options)
-        with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
-            process = launcher.start(command, env, self.root, stdout, stderr)
-            try:
-                status = await asyncio.to_thread(process.wait, 120)
-            finally:
-                process.kill()
-            stdout.seek(0)
-            stderr.seek(0)
-            return subprocess.CompletedProcess(command, status, stdout.read(), stderr.read())
+        return await asyncio.to_thread(run, command, env, self.root, stdin)
 
     async def post(self, webhook, ingress=None, app="shop", headers=None):
         url = f"{(ingress or self.ingress).url}/webhooks/{app}"

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 
-from tests.support.processes import environment, launcher, patched
+from tests.support.processes import environment, patched, start
 from tests.support.stack import eventually
 
 
@@ -18,7 +18,7 @@ class Terminal:
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._seen = set()
         command, env = [*patched(patch), *map(str, arguments)], environment(**settings) | (env or {})
-        self.process = launcher.start(command, env, cwd, self._output, self._output)
+        self.process = start(command, env, cwd, self._output, self._output)
 
     def __enter__(self):
         return self
@@ -54,7 +54,7 @@ class Terminal:
                 raise RuntimeError(f"it exited with {self.process.returncode}: {self.text}")
             return result
 
-        return await eventually(check, timeout=400, every=0.1)
+        return await eventually(check, timeout=400, every=0.25)  # each look for descendants reads all of /proc
 
     async def shows(self, text):
         await self.until(lambda: text in self.text)
