@@ -34,9 +34,9 @@ test: lint all-tests
 quick-tests: install
 	$(PYTEST) --numprocesses 3 -m 'not broker and not slow'
 
-# Most tests wait on real processes, so six at a time pays even on two cores.
+# Most tests wait on real processes, so eight at a time pays even on two cores.
 all-tests: $(VENV)/kafka-classes.jsa
-	$(PYTEST) --numprocesses 6
+	$(PYTEST) --numprocesses 8
 
 # Brokers start in half the time with it. The tests pass without it too, so a failure here is ignored.
 $(VENV)/kafka-classes.jsa: $(VENV)/installed

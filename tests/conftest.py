@@ -4,9 +4,11 @@ import shutil
 import signal
 import tempfile
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
+import typer.testing
 from hypothesis import settings
 
 from tests.support import local_kafka, markers
@@ -19,6 +21,7 @@ settings.load_profile("seeded")
 # A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.setdefault("JDK_JAVA_OPTIONS", local_kafka.java_options())
+typer.testing._get_command = cache(typer.testing._get_command)  # or each command would build the whole parser
 gc.set_threshold(100_000)  # or the collector keeps scanning all that the tests import
 
 

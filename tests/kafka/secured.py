@@ -85,6 +85,7 @@ class SecuredBroker:
         users = [f"--add-scram=SCRAM-SHA-512=[name={user},password={PASSWORD}]" for user in USERS]
         start = command(self.directory, self._properties(), formatting=users)
         start.insert(1, f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={self.identity.keys_file.as_uri()}")
+        start.insert(1, "-Djdk.tls.namedGroups=x25519,secp256r1")  # handshakes on P-384 took half of its CPU
         with (self.directory / "kafka.log").open("wb") as log:
             process = subprocess.Popen(start, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         try:

@@ -129,7 +129,7 @@ async def test_kill_9_of_pytest_leaves_no_process(java, project):
         return guards == 2 and any("kafka.Kafka" in command for command in commands)
 
     with running_pytest(project, "test_warehouse.py") as process:
-        await eventually(has_started_kafka, timeout=400, every=0.5)
+        await eventually(has_started_kafka, timeout=400)
         process.kill()
         await eventually(lambda: not processes_of(project))
 

@@ -57,12 +57,7 @@ class Trial(Stack):
         await eventually(has_decided)
 
     async def settled_or_exited(self, worker):
-        async def has_exited_or_committed():
-            if worker.alive:
-                await self.settle(timeout=0)
-            return True
-
-        await eventually(has_exited_or_committed)
+        await self.settle(unless=lambda: not worker.alive)
 
     async def statuses(self, worker):
         """Those of the HTTP answers for SUBJECTS."""

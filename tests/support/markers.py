@@ -33,13 +33,14 @@ def _shares_a_fixture(item):
 def pytest_collection_modifyitems(config, items):
     """Parallel workers take tests in this order: the longest groups first, and quick ones last to fill the gaps.
 
-    Half of the quick ones are mixed with the single broker tests, which mostly wait.
+    Most of the quick ones are mixed with the single broker tests, which mostly wait.
     """
     if config.getoption("loadgroup", False):
         ranks = {}
         for item in items:
             ranks[_group(item)] = min(_rank(item), ranks.get(_group(item), _QUICK))
-        mixed = [group for group, rank in ranks.items() if rank == _QUICK][::2]
+        mixed = [group for group, rank in ranks.items() if rank == _QUICK]
+        del mixed[::5]
         mixed += [group for group, rank in ranks.items() if rank == _SINGLE]
         Random(1).shuffle(mixed)
         order = {group: (rank, 0) for group, rank in ranks.items()} | {one: (_SINGLE, n) for n, one in enumerate(mixed)}

@@ -25,9 +25,12 @@ SECRET, WEBHOOK_TOKEN, API_TOKEN = "test-app-secret-51c7", "test-hook-token-90ab
 AUTH = {"Authorization": f"Bearer {API_TOKEN}"}
 
 
-async def eventually(check, timeout=90, every=0.1):
-    """Calls `check`, which may be async, until it gives something true and raises no AssertionError."""
-    deadline = time.monotonic() + timeout
+async def eventually(check, timeout=90, every=None):
+    """Calls `check`, which may be async, until it gives something true and raises no AssertionError.
+
+    Unless `every` gives the seconds between calls, they start 0.05 s apart and slow down to 0.5 s.
+    """
+    started = time.monotonic()
     while True:
         try:
             result = check()
@@ -35,9 +38,9 @@ async def eventually(check, timeout=90, every=0.1):
             assert result, f"{check.__qualname__} stayed {result!r} for {timeout} s"
             return result
         except AssertionError:
-            if time.monotonic() > deadline:
+            if (waited := time.monotonic() - started) > timeout:
                 raise
-        await asyncio.sleep(every)
+        await asyncio.sleep(every or min(0.05 + waited / 8, 0.5))
 
 
 class Stack:
@@ -211,10 +214,15 @@ class Stack:
                 raise RuntimeError(f"version {version} of {record.key} is out of order or was rewritten")
         return {subject: orjson.loads(seen[-1])["data"]["document"] for subject, seen in versions.items()}
 
-    async def settle(self, timeout=120):
-        """Returns once the spool is empty and every delivery, and every hop that it caused, is committed."""
+    async def settle(self, timeout=120, unless=lambda: False):
+        """Returns once the spool is empty and every delivery, and every hop that it caused, is committed.
+
+        It also returns once `unless` gives true.
+        """
 
         async def is_settled():
+            if unless():
+                return True
             spools = [s for s in self.services if s.name == "ingress" and s.alive]
             assert not any([await self.metric(s, "fiscalstream_ingress_spool_deliveries") for s in spools])
             topic = self.topics.deliveries
@@ -223,7 +231,7 @@ class Stack:
             return committed == await consumer.end_offsets(partitions)
 
         async with reading(self.settings, group_id=self.variables["TOPIC_PREFIX"]) as consumer:
-            await eventually(is_settled, timeout, every=0.2)
+            await eventually(is_settled, timeout)
 
 
 def outcome_of(document):

@@ -54,7 +54,7 @@ class Terminal:
                 raise RuntimeError(f"it exited with {self.process.returncode}: {self.text}")
             return result
 
-        return await eventually(check, timeout=400, every=0.25)  # each look for descendants reads all of /proc
+        return await eventually(check, timeout=400)
 
     async def shows(self, text):
         await self.until(lambda: text in self.text)
