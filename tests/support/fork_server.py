@@ -118,8 +118,10 @@ def _report_exit(pid, connection):
         hang_up = select.poll()
         hang_up.register(connection, select.POLLHUP)
         hang_up.poll()
-        os.killpg(pid, signal.SIGKILL)
+        if status is None:  # what a program leaves behind is for its test to find
+            os.killpg(pid, signal.SIGKILL)
 
+    status = None
     threading.Thread(target=kill_when_abandoned, daemon=True).start()
     try:
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

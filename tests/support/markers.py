@@ -8,6 +8,8 @@ import pytest
 _BROKER_FIXTURES = {"kafka", "broker", "java"}
 _SLOW_FIXTURES = {"browser", "libreoffice", "minio", "node", "postgres", "schemathesis", "wheel"}
 _BY_DIRECTORY = {"deploy": "slow"}
+# Their tests are long, and a backup asks about each consumer group that earlier tests have left on the broker.
+_EARLY_DIRECTORIES = {"backup", "stored"}
 _OWN_BROKER, _LONG, _SINGLE, _QUICK = range(4)
 
 
@@ -40,7 +42,7 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             ranks[_group(item)] = min(_rank(item), ranks.get(_group(item), _QUICK))
         mixed = [group for group, rank in ranks.items() if rank == _QUICK]
-        del mixed[::5]
+        del mixed[::3]
         mixed += [group for group, rank in ranks.items() if rank == _SINGLE]
         Random(1).shuffle(mixed)
         order = {group: (rank, 0) for group, rank in ranks.items()} | {one: (_SINGLE, n) for n, one in enumerate(mixed)}
@@ -55,5 +57,5 @@ def _rank(item):
     if item.get_closest_marker("broker"):
         if "kafka" not in item.fixturenames:
             return _OWN_BROKER
-        return _LONG if _shares_a_fixture(item) else _SINGLE
+        return _LONG if _shares_a_fixture(item) or item.path.parent.name in _EARLY_DIRECTORIES else _SINGLE
     return _LONG if item.get_closest_marker("slow") else _QUICK
