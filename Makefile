@@ -40,7 +40,7 @@ all-tests: $(VENV)/kafka-classes.jsa
 
 # Brokers start in half the time with it. The tests pass without it too, so a failure here is ignored.
 $(VENV)/kafka-classes.jsa: $(VENV)/installed
-	-$(BIN)/python -m tests.support.local_kafka
+	-$(BIN)/python -m tests.support.class_archive
 
 soak: install
 	$(BIN)/pytest --quiet tests/faults/broken_builds.py

@@ -1,3 +1,5 @@
+"""The fixtures import the product late: no parallel worker starts until the first process has read this file."""
+
 import gc
 import os
 import shutil
@@ -9,15 +11,10 @@ from pathlib import Path
 
 import pytest
 import typer.testing
-from hypothesis import settings
 
 from tests.support import local_kafka, markers
 from tests.support.processes import forking
-from tests.support.stack import Stack
-from tests.support.table import Table
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")
 # A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.setdefault("JDK_JAVA_OPTIONS", local_kafka.java_options())
@@ -64,8 +61,10 @@ async def kafka(pytestconfig):
 
     TEST_KAFKA names one that is already running, which saves its start.
     """
+    from tests.support.brokers import wait_for
+
     _launch_shared_broker(pytestconfig)
-    await local_kafka.wait_for(os.environ["TEST_KAFKA"], os.environ.get("TEST_KAFKA_LOG"))
+    await wait_for(os.environ["TEST_KAFKA"], os.environ.get("TEST_KAFKA_LOG"))
     return os.environ["TEST_KAFKA"]
 
 
@@ -76,12 +75,16 @@ def java():
 
 @pytest.fixture
 async def stack(kafka, tmp_path):
+    from tests.support.stack import Stack
+
     async with Stack(tmp_path, kafka) as fresh:
         yield fresh
 
 
 @pytest.fixture
 def table(tmp_path):
+    from tests.support.table import Table
+
     return Table(tmp_path)
 
 

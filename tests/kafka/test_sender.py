@@ -8,9 +8,6 @@ from types import SimpleNamespace
 import pytest
 from aiokafka import errors
 from aiokafka.protocol.fetch import FetchRequest
-from kafka import KafkaConsumer, TopicPartition
-from kafka.errors import UnsupportedCodecError
-from kafka.record import default_records
 
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.kafka.batches import Builder
@@ -38,6 +35,8 @@ async def stored_codec(stack, topic):
 
 def read_with_kafka_python(stack, topics, count):
     """It checks each batch's CRC."""
+    from kafka import KafkaConsumer, TopicPartition  # here, or every test worker would pay for its slow import
+
     consumer = KafkaConsumer(bootstrap_servers=stack.settings.kafka_bootstrap, auto_offset_reset="earliest")
     try:
         consumer.assign([TopicPartition(topic, 0) for topic in topics])
@@ -50,7 +49,7 @@ def read_with_kafka_python(stack, topics, count):
 @pytest.fixture
 def without_zstd(monkeypatch):
     """kafka-python as it is installed by itself. Here it would find the zstd that Fiscalstream needs."""
-    monkeypatch.setattr(default_records.codecs, "has_zstd", lambda: False)
+    monkeypatch.setattr("kafka.codec.has_zstd", lambda: False)
 
 
 @pytest.mark.parametrize(("setting", "codec"), [(None, "gzip"), ("NONE", "none"), ("zstd", "zstd")])
@@ -74,7 +73,7 @@ async def test_a_client_without_zstd_reads_every_public_topic(stack):
 async def test_that_client_does_fail_on_zstd(stack):
     stack.variables["COMPRESSION"] = "zstd"
     await send(stack, [stack.topics.status])
-    with pytest.raises(UnsupportedCodecError):
+    with pytest.raises(Exception, match="UnsupportedCodecError"):
         await asyncio.to_thread(read_with_kafka_python, stack, [stack.topics.status], 1)
 
 

@@ -1,9 +1,8 @@
 from pathlib import Path
+from random import Random
 
 import pytest
 from aiokafka.partitioner import murmur2
-from hypothesis import given
-from hypothesis import strategies as st
 
 from fiscalstream.kafka.acls import Role, topic_grants
 from fiscalstream.kafka.topics import Existing, Topics, partition_for, without_refused
@@ -15,9 +14,11 @@ def faults(topic, replicas=3, **changes):
     return list(TOPICS.faults(topic, Existing(12, replicas, TOPICS.config(topic, replicas) | changes), 12))
 
 
-@given(st.binary(max_size=300) | st.text().map(str.encode), st.integers(1, 1024))
-def test_a_key_goes_where_the_java_client_would_put_it(key, partitions):
-    assert partition_for(key, partitions) == (murmur2(key) & 0x7FFFFFFF) % partitions
+def test_a_key_goes_where_the_java_client_would_put_it():
+    chance = Random(1)
+    for length in range(300):
+        key, partitions = chance.randbytes(length), chance.randint(1, 1024)
+        assert partition_for(key, partitions) == (murmur2(key) & 0x7FFFFFFF) % partitions
 
 
 @pytest.mark.parametrize(("replicas", "in_sync"), [(1, "1"), (2, "1"), (3, "2"), (5, "2")])

@@ -1,14 +1,35 @@
-"""What an administrator, or a stranger, can do to an installation's topics."""
+"""Waiting for a broker, and what an administrator or a stranger can do to an installation's topics."""
+
+import asyncio
+from pathlib import Path
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import NewPartitions, NewTopic, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
+from fiscalstream.errors import TryAgainError
 from fiscalstream.kafka import records
 from fiscalstream.kafka.connection import client_options
 from fiscalstream.kafka.installation import administering
+from fiscalstream.settings import Settings
 from fiscalstream.tffiscal.routing import key_for
 from tests.support.stack import eventually
+
+
+async def wait_for(bootstrap, log_file=None):
+    """Returns once the broker serves. `log_file` is that of its `fiscalstream kafka`, which names a failure."""
+
+    async def serves():
+        log = await asyncio.to_thread(Path(log_file).read_text) if log_file else ""
+        if "fiscalstream: " in log or "Traceback" in log:
+            raise RuntimeError(log)
+        try:
+            async with administering(Settings.model_construct(kafka_bootstrap=bootstrap)):
+                return True
+        except TryAgainError:
+            return False
+
+    await eventually(serves, timeout=400)
 
 
 async def publisher_of(stack):

@@ -10,6 +10,7 @@ _SLOW_FIXTURES = {"browser", "libreoffice", "minio", "node", "postgres", "schema
 _BY_DIRECTORY = {"deploy": "slow"}
 # Their tests are long, and a backup asks about each consumer group that earlier tests have left on the broker.
 _EARLY_DIRECTORIES = {"backup", "stored"}
+_LONG_FILES = {"test_any_order", "test_any_schedule", "test_books", "test_pages", "test_scope"}
 _OWN_BROKER, _LONG, _SINGLE, _QUICK = range(4)
 
 
@@ -41,9 +42,9 @@ def pytest_collection_modifyitems(config, items):
         ranks = {}
         for item in items:
             ranks[_group(item)] = min(_rank(item), ranks.get(_group(item), _QUICK))
-        mixed = [group for group, rank in ranks.items() if rank == _QUICK]
-        del mixed[::3]
-        mixed += [group for group, rank in ranks.items() if rank == _SINGLE]
+        quick = [group for group, rank in ranks.items() if rank == _QUICK]
+        last = quick[::3]
+        mixed = [group for group, rank in ranks.items() if rank in (_SINGLE, _QUICK) and group not in last]
         Random(1).shuffle(mixed)
         order = {group: (rank, 0) for group, rank in ranks.items()} | {one: (_SINGLE, n) for n, one in enumerate(mixed)}
         items.sort(key=lambda item: order[_group(item)])
@@ -58,4 +59,4 @@ def _rank(item):
         if "kafka" not in item.fixturenames:
             return _OWN_BROKER
         return _LONG if _shares_a_fixture(item) or item.path.parent.name in _EARLY_DIRECTORIES else _SINGLE
-    return _LONG if item.get_closest_marker("slow") else _QUICK
+    return _LONG if item.get_closest_marker("slow") or item.path.stem in _LONG_FILES else _QUICK
