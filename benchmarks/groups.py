@@ -22,16 +22,16 @@ _READY_SECONDS = 600
 _NEAR_ZERO_LAG = 100  # changelog records of one partition
 
 
-class Share(NamedTuple):
+class Load(NamedTuple):
     """How many partitions a worker holds."""
 
     actives: int
     standbys: int
 
 
-def is_balanced(shares: Sequence[Share]) -> bool:
+def is_balanced(loads: Sequence[Load]) -> bool:
     """Every partition has an owner and one standby, and no worker owns two partitions more than another."""
-    actives, standbys = zip(*shares, strict=True)
+    actives, standbys = zip(*loads, strict=True)
     return sum(actives) == sum(standbys) == PARTITIONS and max(actives) - min(actives) <= 1
 
 
@@ -44,20 +44,20 @@ class Group(ABC):
     async def deliver(self, webhooks: Sequence[Webhook]) -> None:
         await self.rig.publisher.publish(as_received(webhooks))
 
-    async def shares(self) -> list[Share]:
+    async def loads(self) -> list[Load]:
         """One for each worker, or none while any of them is not ready."""
-        shares = []
+        loads = []
         for worker in self.workers:
             if not worker.alive:
                 raise RuntimeError(f"{worker.name} exited:\n{worker.log[-3000:]}")
-            if (share := await self._share(worker)) is None:
+            if (load := await self._load(worker)) is None:
                 return []
-            shares.append(share)
-        return shares
+            loads.append(load)
+        return loads
 
     async def is_balanced(self) -> bool:
-        shares = await self.shares()
-        return bool(shares) and is_balanced(shares)
+        loads = await self.loads()
+        return bool(loads) and is_balanced(loads)
 
     async def restart_each(self) -> None:
         for worker in self.workers:
@@ -81,20 +81,20 @@ class Group(ABC):
         self.workers.remove(worker)
         await asyncio.to_thread(worker.stop)
 
-    async def _ready(self) -> list[Share]:
-        shares: list[Share] = await eventually(self.shares, _READY_SECONDS, POLL_SECONDS)
-        return shares
+    async def _ready(self) -> list[Load]:
+        loads: list[Load] = await eventually(self.loads, _READY_SECONDS, POLL_SECONDS)
+        return loads
 
     async def _busiest(self) -> Service:
         """In a group that is not balanced yet, another might own nothing."""
-        actives = [share.actives for share in await self._ready()]
+        actives = [load.actives for load in await self._ready()]
         return self.workers[actives.index(max(actives))]
 
     @abstractmethod
     def _launch(self) -> Service: ...
 
     @abstractmethod
-    async def _share(self, worker: Service) -> Share | None:
+    async def _load(self, worker: Service) -> Load | None:
         """None while the worker is not ready."""
 
     @abstractmethod
@@ -113,11 +113,11 @@ class Ours(Group):
     def _launch(self) -> Service:
         return self.rig.launch("worker")
 
-    async def _share(self, worker: Service) -> Share | None:
+    async def _load(self, worker: Service) -> Load | None:
         if (await self.rig.get(worker, "/readyz"))[0] != 200:
             return None
         names = ("fiscalstream_worker_partitions", "fiscalstream_worker_standby_partitions")
-        return Share(*[int(await self.rig.metric(worker, name)) for name in names])
+        return Load(*[int(await self.rig.metric(worker, name)) for name in names])
 
     def event_id(self, record: Any) -> str:
         return record["data"]["cause"]["event_id"]
@@ -143,12 +143,12 @@ class KafkaStreams(Group):
         name = f"streams{len(self.rig.services)}"
         return self.rig.launch_peer(name, [*self._command, "{port}", str(self.rig.root / name)])
 
-    async def _share(self, worker: Service) -> Share | None:
+    async def _load(self, worker: Service) -> Load | None:
         """It has no readiness signal. Here it is ready when it is RUNNING, has a store, and no store lags."""
         status, tasks = await self.rig.get(worker, "/tasks")
         if status != 200 or not tasks["lags"] or max(tasks["lags"]) > _NEAR_ZERO_LAG:
             return None
-        return Share(tasks["actives"], tasks["standbys"])
+        return Load(tasks["actives"], tasks["standbys"])
 
     def event_id(self, record: Any) -> str:
         return record["event_id"]

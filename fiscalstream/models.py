@@ -21,7 +21,8 @@ STATUSES = (
     "merged",
     "withdrawn",
 )
-LISTED_STATUSES = tuple(status for status in STATUSES if status not in ("merged", "withdrawn"))
+UNLISTED_STATUSES = ("merged", "withdrawn")
+LISTED_STATUSES = tuple(status for status in STATUSES if status not in UNLISTED_STATUSES)
 CLEARANCES = ("release", "hold")
 FLAGS = (
     "contradiction",

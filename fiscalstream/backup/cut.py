@@ -38,7 +38,7 @@ async def take_cut(admin: Any, reader: Any, installation: Installation, workers_
     ends: dict[TopicPartition, int] = {}
     for fields in _IN_ORDER:
         ends |= await reader.end_offsets([TopicPartition(getattr(topics, f), n) for f in fields for n in numbers])
-    losses = await find_losses(reader, installation, {place.topic: numbers for place in ends})
+    losses = await find_losses(reader, installation, {tp.topic: numbers for tp in ends})
     records = await later_records(reader, topics.installation)
     for commit in workers:
         reached = groups.checkpoint_in(commit).get("ends", {})

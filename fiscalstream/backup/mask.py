@@ -8,11 +8,11 @@ from fiscalstream.kafka import batches
 
 
 class Mask(Protocol):
-    def survey(self, value: bytes) -> None:
+    def scan(self, value: bytes) -> None:
         """Is given the value of every row, before any record is written."""
 
     def rewrites(self) -> dict[str, Rewrite]:
-        """Is asked once, after the survey. By field of `Topics`, for those that may need a change."""
+        """Is asked once, after the scan. By field of `Topics`, for those that may need a change."""
 
 
 async def rewrites_of(
@@ -24,6 +24,6 @@ async def rewrites_of(
         for batch in batches.split(await repository.segment(segment)):
             for record in batch.records():
                 if record.value:
-                    mask.survey(record.value)
+                    mask.scan(record.value)
         on_progress("Finding addresses", total, segment.end - segment.first)
     return mask.rewrites()

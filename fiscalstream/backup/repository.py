@@ -77,10 +77,10 @@ class Repository:
         unfinished = set(newest_first)
         while True:
             for partition in manifest.partitions:
-                if (place := (partition.topic, partition.number)) in unfinished:
-                    newest_first[place] += reversed(partition.segments)
+                if (tp := (partition.topic, partition.number)) in unfinished:
+                    newest_first[tp] += reversed(partition.segments)
                     if not partition.continues:
-                        unfinished.remove(place)
+                        unfinished.remove(tp)
             if not (unfinished and manifest.parent):
                 break
             manifest = await self.manifest(manifest.parent)

@@ -113,8 +113,8 @@ async def _begun_restore(settings: Settings, admin: Any, reader: Any) -> dict[st
     """The first record of an unfinished restore, or None for empty topics. Raises for anything else."""
     topics = Topics.under(settings.topic_prefix)
     existing = await describe_existing(admin, topics)
-    places = [TopicPartition(name, n) for name, topic in existing.items() for n in range(topic.partitions)]
-    if not (places and any((await reader.end_offsets(places)).values())):
+    tps = [TopicPartition(name, n) for name, topic in existing.items() for n in range(topic.partitions)]
+    if not (tps and any((await reader.end_offsets(tps)).values())):
         return None
     try:
         await find(settings, existing)
@@ -183,38 +183,38 @@ class _Writer:
         wanted = {TopicPartition(getattr(self._topics, one.topic), one.number): one for one in backup.partitions}
         positions = await reader.end_offsets(list(wanted))
         starts = await reader.beginning_offsets(list(wanted))
-        total = sum(partition.end - positions[place] for place, partition in wanted.items())
+        total = sum(partition.end - positions[tp] for tp, partition in wanted.items())
 
-        async def write(place: TopicPartition, some: Iterable[bytes]) -> None:
+        async def write(tp: TopicPartition, some: Iterable[bytes]) -> None:
             for batch in some:
-                if await self._produce(place, batch, positions[place]) != positions[place]:
-                    raise self._foreign_write(place)
-                positions[place] += (count := batches.record_count(batch))
+                if await self._produce(tp, batch, positions[tp]) != positions[tp]:
+                    raise self._foreign_write(tp)
+                positions[tp] += (count := batches.record_count(batch))
                 on_progress("Restoring", total, count)
 
-        async def fill_partition(place: TopicPartition) -> None:
-            partition: Partition = wanted[place]
-            if positions[place] > starts[place]:
-                fetched = await self._client.fetch(place, positions[place] - 1, most=1)
+        async def fill_partition(tp: TopicPartition) -> None:
+            partition: Partition = wanted[tp]
+            if positions[tp] > starts[tp]:
+                fetched = await self._client.fetch(tp, positions[tp] - 1, most=1)
                 if not batches.is_as_produced(next(batches.split(fetched.batches)), self._producer_id):
-                    raise self._foreign_write(place)
-            rebatcher = Rebatcher(positions[place], self._compression[place.topic], self._rewrites.get(partition.topic))
+                    raise self._foreign_write(tp)
+            rebatcher = Rebatcher(positions[tp], self._compression[tp.topic], self._rewrites.get(partition.topic))
             for segment in partition.segments:
-                if segment.end > positions[place]:
-                    await write(place, rebatcher.add(await repository.segment(segment)))
-            await write(place, rebatcher.finish(partition.end))
+                if segment.end > positions[tp]:
+                    await write(tp, rebatcher.add(await repository.segment(segment)))
+            await write(tp, rebatcher.finish(partition.end))
 
         await in_parallel(fill_partition, wanted)
-        for place, end in (await reader.end_offsets(list(wanted))).items():
-            if end != wanted[place].end:
-                raise self._foreign_write(place)
-        if expired := {place: RecordsToDelete(one.start) for place, one in wanted.items() if one.start}:
+        for tp, end in (await reader.end_offsets(list(wanted))).items():
+            if end != wanted[tp].end:
+                raise self._foreign_write(tp)
+        if expired := {tp: RecordsToDelete(one.start) for tp, one in wanted.items() if one.start}:
             try:
                 await retried(lambda: admin.delete_records(expired))
             except errors.TopicAuthorizationFailedError:
                 raise NeedsOperatorError(
                     f"the oldest records had expired before the backup, so this user needs Delete on "
-                    f"{', '.join(sorted({place.topic for place in expired}))}: allow that, and restore again"
+                    f"{', '.join(sorted({tp.topic for tp in expired}))}: allow that, and restore again"
                 ) from None
 
     async def finish(self, records: list[dict[str, Any]]) -> None:
@@ -230,15 +230,15 @@ class _Writer:
                 raise NeedsOperatorError(f"the backup holds too many records of {self._topics.installation}")
         await self._produce(TopicPartition(self._topics.installation, 0), batch.build(), 0)
 
-    async def _produce(self, place: TopicPartition, batch: bytes, sequence: int) -> int:
+    async def _produce(self, tp: TopicPartition, batch: bytes, sequence: int) -> int:
         try:
-            return await self._client.produce(place, batches.idempotent(batch, self._producer_id, sequence))
+            return await self._client.produce(tp, batches.idempotent(batch, self._producer_id, sequence))
         except (errors.OutOfOrderSequenceNumber, errors.DuplicateSequenceNumber):
             raise _another_restore(self._settings) from None
 
-    def _foreign_write(self, place: TopicPartition) -> NeedsOperatorError:
+    def _foreign_write(self, tp: TopicPartition) -> NeedsOperatorError:
         return NeedsOperatorError(
-            f"something else has written to {place.topic} during the restore: "
+            f"something else has written to {tp.topic} during the restore: "
             f"stop it, keep the topic for the sake of those records, and restore under another {PREFIX}TOPIC_PREFIX"
         )
 

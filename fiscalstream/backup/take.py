@@ -98,51 +98,51 @@ class _Copier:
         self.total = 0
 
     async def copy_after(self, last: Manifest | None) -> list[Partition]:
-        places = list(self._cut.ends)
-        earlier = await in_parallel(lambda place: self._continued(place, last), places)
-        starts = [one.end if one else self._cut.losses.starts[p] for p, one in zip(places, earlier, strict=True)]
-        self.total = sum(max(self._cut.ends[place] - start, 0) for place, start in zip(places, starts, strict=True))
-        return await in_parallel(lambda pair: self._copy(*pair), zip(places, earlier, strict=True))
+        tps = list(self._cut.ends)
+        earlier = await in_parallel(lambda tp: self._continued(tp, last), tps)
+        starts = [one.end if one else self._cut.losses.starts[p] for p, one in zip(tps, earlier, strict=True)]
+        self.total = sum(max(self._cut.ends[tp] - start, 0) for tp, start in zip(tps, starts, strict=True))
+        return await in_parallel(lambda pair: self._copy(*pair), zip(tps, earlier, strict=True))
 
-    async def _continued(self, place: TopicPartition, last: Manifest | None) -> Partition | None:
+    async def _continued(self, tp: TopicPartition, last: Manifest | None) -> Partition | None:
         """What the last backup holds of the partition, if the log goes on from there."""
-        losses, field = self._cut.losses, self.fields[place.topic]
+        losses, field = self._cut.losses, self.fields[tp.topic]
         if last is None:
             return None
-        if last.topic_ids[field] != (topic_id := losses.topic_ids[place.topic]):
+        if last.topic_ids[field] != (topic_id := losses.topic_ids[tp.topic]):
             if field == "deliveries" and topic_id not in losses.replacements:
-                raise damaged(f"{place.topic} was recreated, and nobody has accepted that loss")
+                raise damaged(f"{tp.topic} was recreated, and nobody has accepted that loss")
             return None
-        earlier = next(one for one in last.partitions if (one.topic, one.number) == (field, place.partition))
-        if losses.starts[place] > earlier.end:
+        earlier = next(one for one in last.partitions if (one.topic, one.number) == (field, tp.partition))
+        if losses.starts[tp] > earlier.end:
             return None
-        is_same = self._cut.ends[place] >= earlier.end
-        if is_same and earlier.last_batch and earlier.last_batch[0] >= losses.starts[place]:
-            found = next(batches.split((await self._client.fetch(place, earlier.last_batch[0], most=1)).batches))
+        is_same = self._cut.ends[tp] >= earlier.end
+        if is_same and earlier.last_batch and earlier.last_batch[0] >= losses.starts[tp]:
+            found = next(batches.split((await self._client.fetch(tp, earlier.last_batch[0], most=1)).batches))
             # Only notices may be compacted, which rewrites batches.
             is_same = (found.first, found.crc) == earlier.last_batch or field == "notices"
         if not is_same:
             raise NeedsOperatorError(
-                f"partition {place.partition} of {place.topic} lacks records that the last backup holds: if the "
+                f"partition {tp.partition} of {tp.topic} lacks records that the last backup holds: if the "
                 "brokers' disks were restored, run `fiscalstream step-versions`; to go on as it is, give --full"
             )
         return earlier
 
-    async def _copy(self, place: TopicPartition, earlier: Partition | None) -> Partition:
-        end, segments = self._cut.ends[place], []
-        start = earlier.start if earlier else min(self._cut.losses.starts[place], end)
-        if start and place.topic == self._topics.rows:
-            raise damaged(str(Loss(place.topic, place.partition, 0, start - 1)))
+    async def _copy(self, tp: TopicPartition, earlier: Partition | None) -> Partition:
+        end, segments = self._cut.ends[tp], []
+        start = earlier.start if earlier else min(self._cut.losses.starts[tp], end)
+        if start and tp.topic == self._topics.rows:
+            raise damaged(str(Loss(tp.topic, tp.partition, 0, start - 1)))
         position, last_batch = (earlier.end, earlier.last_batch) if earlier else (start, None)
         while position < end:
-            kept, last, reached = self._sift(place, await self._client.fetch(place, position), position)
+            kept, last, reached = self._sift(tp, await self._client.fetch(tp, position), position)
             if kept:
                 segments.append(await self._repository.add_segment(kept, position, reached))
             self._on_progress("Backing up", self.total, reached - position)
             position, last_batch = reached, (last.first, last.crc) if last else last_batch
         return Partition(
-            topic=self.fields[place.topic],
-            number=place.partition,
+            topic=self.fields[tp.topic],
+            number=tp.partition,
             start=start,
             end=end,
             last_batch=last_batch,
@@ -150,21 +150,21 @@ class _Copier:
             segments=segments,
         )
 
-    def _sift(self, place: TopicPartition, fetched: Fetched, position: int) -> tuple[bytes, batches.Batch | None, int]:
+    def _sift(self, tp: TopicPartition, fetched: Fetched, position: int) -> tuple[bytes, batches.Batch | None, int]:
         """The batches below the cut, less transactions' markers and what was aborted; the last; the offset reached."""
-        end, last = self._cut.ends[place], None
+        end, last = self._cut.ends[tp], None
         kept: list[bytes] = []
         aborted = sorted(fetched.aborted, key=lambda transaction: -transaction[1])
         aborting: set[int] = set()
         for batch in batches.split(fetched.batches):
             if position < min(batch.first, end):
-                self._check_gap(place, position, min(batch.first, end))
+                self._check_gap(tp, position, min(batch.first, end))
             if batch.first >= end:
                 return b"".join(kept), last, end
             if not batch.is_intact:
-                raise NeedsOperatorError(f"Kafka's partition {place.partition} of {place.topic} fails its checksum")
+                raise NeedsOperatorError(f"Kafka's partition {tp.partition} of {tp.topic} fails its checksum")
             if batch.size < batch.end - batch.first:
-                self._check_gaps_within(place, batch)
+                self._check_gaps_within(tp, batch)
             while aborted and aborted[-1][1] < batch.end:
                 aborting.add(aborted.pop()[0])
             if batch.is_marker:
@@ -174,19 +174,19 @@ class _Copier:
             position, last = batch.end, batch
         return b"".join(kept), last, min(position, end)
 
-    def _check_gaps_within(self, place: TopicPartition, batch: batches.Batch) -> None:
+    def _check_gaps_within(self, tp: TopicPartition, batch: batches.Batch) -> None:
         position = batch.first
         for offset in [*(record.offset for record in batch.records()), batch.end]:
             if position < offset:
-                self._check_gap(place, position, offset)
+                self._check_gap(tp, position, offset)
             position = offset + 1
 
-    def _check_gap(self, place: TopicPartition, first: int, end: int) -> None:
+    def _check_gap(self, tp: TopicPartition, first: int, end: int) -> None:
         """A restore fills a gap with empty records, which must not hide a loss that would stop the workers."""
-        if place.topic == self._topics.deliveries:
-            first = max([first, *(one.offset for one in self._cut.workers if one.partition == place.partition)])
-            if first >= end or self._cut.losses.is_accepted(Loss(place.topic, place.partition, first, end - 1)):
+        if tp.topic == self._topics.deliveries:
+            first = max([first, *(one.offset for one in self._cut.workers if one.partition == tp.partition)])
+            if first >= end or self._cut.losses.is_accepted(Loss(tp.topic, tp.partition, first, end - 1)):
                 return
-        elif place.topic != self._topics.rows:
+        elif tp.topic != self._topics.rows:
             return
-        raise damaged(str(Loss(place.topic, place.partition, first, end - 1)))
+        raise damaged(str(Loss(tp.topic, tp.partition, first, end - 1)))

@@ -48,7 +48,7 @@ class Unreadable(NamedTuple):
         return cls(name, f"cannot be read ({error.strerror})")
 
 
-class Survey(NamedTuple):
+class Inventory(NamedTuple):
     total_bytes: int | None
     """On disk. None if a pipe is among the paths."""
     fingerprint: str
@@ -63,7 +63,7 @@ class Sources:
         self._finished_bytes = 0
         self._current: BinaryIO | None = None
 
-    def survey(self) -> Survey:
+    def inventory(self) -> Inventory:
         """Looks at every file on disk, and opens none."""
         digest, total, has_pipe = hashlib.sha256(), 0, False
         for path in _on_disk([path if path == STDIN else os.path.realpath(path) for path in self._paths]):
@@ -73,7 +73,7 @@ class Sources:
                     digest.update(repr((path, status.st_size, status.st_mtime_ns)).encode())
                     total += status.st_size
                     has_pipe |= not stat.S_ISREG(status.st_mode)
-        return Survey(None, secrets.token_hex()) if has_pipe else Survey(total, digest.hexdigest())
+        return Inventory(None, secrets.token_hex()) if has_pipe else Inventory(total, digest.hexdigest())
 
     def bytes_read(self) -> int:
         return self._finished_bytes + (self._current.tell() if self._current else 0)

@@ -45,7 +45,7 @@ class Writer:
         """On return the archive holds every file, and Kafka every record. If it raises, writing again is harmless."""
         deliveries = [self._batch.including(item) for item in chunk if isinstance(item, Delivery)]
         if proofs := [item for item in chunk if isinstance(item, Proof)]:
-            files = await self._archive.put_all((*_place_of(proof.found), proof.content) for proof in proofs)
+            files = await self._archive.put_all((*_kind_and_owner(proof.found), proof.content) for proof in proofs)
             # The workers join every NF-e by its key anyway.
             keys = {one.access_key for one, _ in proofs if not isinstance(one, VoidedRange) and one.kind != "nfe"}
             known = await self._workers.keys_with_an_id(keys)
@@ -81,7 +81,7 @@ class Writer:
                 return self._batch.voided(found, file.sha256, size)
 
 
-def _place_of(found: Note | Event | VoidedRange) -> tuple[FileKind, str]:
+def _kind_and_owner(found: Note | Event | VoidedRange) -> tuple[FileKind, str]:
     if isinstance(found, VoidedRange):
         return "void", found.issuer_tax_id
     return "xml" if isinstance(found, Note) else "event", found.access_key

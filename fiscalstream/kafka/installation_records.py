@@ -15,17 +15,17 @@ async def later_records(reader: Any, topic: str) -> list[dict[str, Any]]:
 
 async def records_from(reader: Any, topic: str, start: int) -> tuple[list[dict[str, Any]], int]:
     """Like `later_records`, from any offset, and with the offset at which they end."""
-    place, records = TopicPartition(topic, 0), []
-    end = (await reader.end_offsets([place]))[place]
+    tp, records = TopicPartition(topic, 0), []
+    end = (await reader.end_offsets([tp]))[tp]
     if end > start:
-        reader.assign([place])
+        reader.assign([tp])
         try:
-            reader.seek(place, start)
-            while await reader.position(place) < end:
-                for record in (await reader.getmany(timeout_ms=200)).get(place, ()):
+            reader.seek(tp, start)
+            while await reader.position(tp) < end:
+                for record in (await reader.getmany(timeout_ms=200)).get(tp, ()):
                     with suppress(ValueError):
                         records.append(orjson.loads(record.value))
-            end = await reader.position(place)
+            end = await reader.position(tp)
         finally:
             reader.unsubscribe()  # or it would go on fetching
     return [record for record in records if isinstance(record, dict)], end

@@ -63,7 +63,7 @@ class Losses:
 
     def unaccepted(self) -> list[Loss]:
         """Of each partition that no longer starts at offset 0."""
-        expired = (Loss(*place, 0, start - 1) for place, start in sorted(self.starts.items()) if start)
+        expired = (Loss(*tp, 0, start - 1) for tp, start in sorted(self.starts.items()) if start)
         return [loss for loss in expired if not self.is_accepted(loss)]
 
     def faults(self, topics: Topics) -> Iterator[str]:
@@ -76,8 +76,8 @@ async def find_losses(reader: Any, installation: Installation, partitions: Mappi
     """Looks at the given partitions of each topic. `reader` is a consumer in no group, for this call alone."""
     async with asyncio.timeout(_TIMEOUT_SECONDS):
         ids = await topic_ids(reader, partitions)
-        places = [TopicPartition(topic, n) for topic in ids for n in partitions[topic]]
-        starts = await reader.beginning_offsets(places) if places else {}
+        tps = [TopicPartition(topic, n) for topic in ids for n in partitions[topic]]
+        starts = await reader.beginning_offsets(tps) if tps else {}
         records = await later_records(reader, installation.topics.installation)
     if steps_in(records) != installation.steps:
         raise NeedsOperatorError("the installation has been restored since this process started: start it again")

@@ -37,15 +37,15 @@ class RawClient:
     def __init__(self, consumer: Any) -> None:
         self._client = consumer._client
 
-    async def fetch(self, place: TopicPartition, offset: int, most: int = _FETCH_BYTES) -> Fetched:
+    async def fetch(self, tp: TopicPartition, offset: int, most: int = _FETCH_BYTES) -> Fetched:
         """At least the batch that holds `offset`, which must be below the partition's end."""
 
         async def attempt() -> Fetched:
-            request = FetchRequest(0, 1, most, _READ_COMMITTED, [(place.topic, [(place.partition, offset, most)])])
-            answer = await self._ask_leader(place, request)
+            request = FetchRequest(0, 1, most, _READ_COMMITTED, [(tp.topic, [(tp.partition, offset, most)])])
+            answer = await self._ask_leader(tp, request)
             if not answer["message_set"]:
                 raise TryAgainError(
-                    f"partition {place.partition} of {place.topic} cannot be read at offset {offset}, "
+                    f"partition {tp.partition} of {tp.topic} cannot be read at offset {offset}, "
                     "as when another program has left a transaction open: try again once that has ended"
                 )
             aborted = answer["aborted_transactions"] or ()
@@ -64,28 +64,28 @@ class RawClient:
 
         return await retried(attempt)
 
-    async def produce(self, place: TopicPartition, batch: bytes) -> int:
+    async def produce(self, tp: TopicPartition, batch: bytes) -> int:
         """On return every in-sync replica holds the batch, at the offset returned. The batch must be idempotent."""
-        request = ProduceRequest(None, ALL_REPLICAS, _PRODUCE_MS, [(place.topic, [(place.partition, batch)])])
+        request = ProduceRequest(None, ALL_REPLICAS, _PRODUCE_MS, [(tp.topic, [(tp.partition, batch)])])
         try:
-            return int((await retried(lambda: self._ask_leader(place, request)))["offset"])
+            return int((await retried(lambda: self._ask_leader(tp, request)))["offset"])
         except errors.InvalidTimestampError:
             raise NeedsOperatorError(
-                f"Kafka refuses the records' own times on {place.topic}: lift its message.timestamp limits"
+                f"Kafka refuses the records' own times on {tp.topic}: lift its message.timestamp limits"
             ) from None
 
-    async def _ask_leader(self, place: TopicPartition, request: Any) -> dict[str, Any]:
+    async def _ask_leader(self, tp: TopicPartition, request: Any) -> dict[str, Any]:
         try:
-            await self._client.add_topic(place.topic)
-            leader = self._client.cluster.leader_for_partition(place)
+            await self._client.add_topic(tp.topic)
+            leader = self._client.cluster.leader_for_partition(tp)
             if leader in (None, -1):
-                raise errors.LeaderNotAvailableError(place.topic)
+                raise errors.LeaderNotAvailableError(tp.topic)
             topics = (await self._client.send(leader, request)).to_object()["topics"]
             if not topics:
-                raise errors.LeaderNotAvailableError(place.topic)  # a quota's answer is empty
+                raise errors.LeaderNotAvailableError(tp.topic)  # a quota's answer is empty
             answer: dict[str, Any] = topics[0]["partitions"][0]
             if answer["error_code"]:
-                raise errors.for_code(answer["error_code"])(place.topic)
+                raise errors.for_code(answer["error_code"])(tp.topic)
         except KAFKA_TROUBLE:
             self._client.force_metadata_update()
             raise

@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, Self
 
-from aiokafka import TopicPartition as Place
-from aiokafka import errors
+from aiokafka import errors, structs
 from aiokafka.protocol.produce import ProduceRequest
 
 from fiscalstream.errors import NeedsOperatorError
@@ -75,14 +74,14 @@ class Sender:
         return ends
 
     async def _round(self, batches: dict[TopicPartition, Builder], ends: dict[TopicPartition, int]) -> None:
-        unconfirmed = {place: batch.build() for place, batch in batches.items() if batch.count}
+        unconfirmed = {tp: batch.build() for tp, batch in batches.items() if batch.count}
         try:
             async with asyncio.timeout(self._deadline):
                 for topic in {topic for topic, _ in unconfirmed} - self.client._topics:
                     await self.client.add_topic(topic)
                 while True:
-                    for place, first in (await self._produce(unconfirmed)).items():
-                        ends[place] = first + record_count(unconfirmed.pop(place))
+                    for tp, first in (await self._produce(unconfirmed)).items():
+                        ends[tp] = first + record_count(unconfirmed.pop(tp))
                     if not unconfirmed:
                         return
                     self.client.force_metadata_update()
@@ -99,7 +98,7 @@ class Sender:
         """Gives the first offset of each batch that was confirmed. The others may be sent again."""
         by_leader: defaultdict[int, defaultdict[str, list[tuple[int, bytes]]]] = defaultdict(lambda: defaultdict(list))
         for (topic, n), batch in batches.items():
-            if (leader := self.client.cluster.leader_for_partition(Place(topic, n))) not in (None, -1):
+            if (leader := self.client.cluster.leader_for_partition(structs.TopicPartition(topic, n))) not in (None, -1):
                 by_leader[leader][topic].append((n, batch))
         asked = [self._ask(leader, list(topics.items())) for leader, topics in by_leader.items()]
         confirmed = {}

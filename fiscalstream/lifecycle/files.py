@@ -30,8 +30,8 @@ _STEPS = {
 }
 
 
-class _Held(NamedTuple):
-    rank: tuple[object, ...]  # of two files for one place, the higher is the key's
+class _ArchivedFile(NamedTuple):
+    rank: tuple[object, ...]  # of two files for one slot, the higher is the key's
     file: Json  # in the shape of `fiscalstream.models.File`
     order: facts.Order
     fields: Json  # of the document, where no event gives them
@@ -42,9 +42,11 @@ class _Held(NamedTuple):
 class Files:
     """`has_results` is whether any event of TF Fiscal's gives the key a status."""
 
-    shown: dict[str, _Held] = field(default_factory=dict)  # the XML and the PDF
-    notes: dict[str, _Held] = field(default_factory=dict)  # imported ones, by what they prove
-    events: dict[tuple[bool, str, int], _Held] = field(default_factory=dict)  # by test or not, type and sequence
+    shown: dict[str, _ArchivedFile] = field(default_factory=dict)  # the XML and the PDF
+    notes: dict[str, _ArchivedFile] = field(default_factory=dict)  # imported ones, by what they prove
+    events: dict[tuple[bool, str, int], _ArchivedFile] = field(
+        default_factory=dict
+    )  # by test or not, type and sequence
     tried: set[tuple[str, str]] = field(default_factory=set)  # kinds of file, each with a link's fingerprint
     # Of the XML's refusals: the first, when the first of them needs attention, and the last with its cause.
     refused: tuple[int, int, tuple[int, str]] | None = None
@@ -53,19 +55,19 @@ class Files:
         match report := fact.report:
             case FileHeld():
                 self.tried.add((report.file, report.link))
-                _keep(self.shown, report.file, _held(fact, report, {"kind": report.file}, {}, report.contents))
+                _keep(self.shown, report.file, _archived(fact, report, {"kind": report.file}, {}, report.contents))
             case FileRefused():
                 self._refuse(report, to_millis(fact.received_at))
             case NoteImported(contents=contents):
-                held = _held(fact, report, {"kind": "xml"}, fact.fields, contents)
+                held = _archived(fact, report, {"kind": "xml"}, fact.fields, contents)
                 _keep(self.shown, "xml", held)
                 if contents.status:
                     _keep(self.notes, contents.status, held)
             case EventImported():
                 file: Json = {"kind": "event", "signature": report.signature, "proves": report.effect}
                 file |= {"event_type": report.event_type, "sequence": report.sequence}
-                place = report.is_test, report.event_type, report.sequence
-                _keep(self.events, place, _held(fact, report, file, fact.fields, None))
+                slot = report.is_test, report.event_type, report.sequence
+                _keep(self.events, slot, _archived(fact, report, file, fact.fields, None))
 
     def is_test(self, *, has_results: bool) -> bool:
         """The note's own XML decides. Without it, a test event cannot make a test of a note that TF Fiscal told of."""
@@ -109,12 +111,12 @@ class Files:
             first, first_due, last = self.refused or (at, due, (at, report.why))
             self.refused = min(first, at), min(first_due, due), max(last, (at, report.why))
 
-    def _events(self, has_results: bool) -> list[_Held]:
+    def _events(self, has_results: bool) -> list[_ArchivedFile]:
         """Those of the note's own environment: a test's cancellation does not cancel a real note."""
         is_test = bool(self.events) and self.is_test(has_results=has_results)
-        return [self.events[place] for place in sorted(self.events) if place[0] == is_test]
+        return [self.events[slot] for slot in sorted(self.events) if slot[0] == is_test]
 
-    def _proofs(self, has_results: bool) -> list[_Held]:
+    def _proofs(self, has_results: bool) -> list[_ArchivedFile]:
         return [*self.notes.values(), *self._events(has_results)]
 
 
@@ -124,7 +126,7 @@ def best_of(files: Iterable[Json]) -> list[Json]:
     best = {
         (file["kind"] == "event", file["kind"] == "pdf", file["event_type"], file["sequence"]): file for file in ranked
     }
-    return [best[place] for place in sorted(best)]
+    return [best[slot] for slot in sorted(best)]
 
 
 def trust(signature: str | None) -> int:
@@ -136,9 +138,9 @@ def _worth(file: Json) -> tuple[int, bool]:
     return trust(file["signature"]), file["proves"] is not None
 
 
-def _held(
+def _archived(
     fact: Fact, report: FileHeld | NoteImported | EventImported, about: Json, fields: Json, contents: Contents | None
-) -> _Held:
+) -> _ArchivedFile:
     """After its worth, the latest download ranks first. Imports do not rank by time, so a second run changes nothing.
 
     Of two reports of one file the later counts, since the app's environment may have been corrected.
@@ -148,9 +150,11 @@ def _held(
     file |= {"event_type": None, "sequence": None} | about
     received = to_millis(fact.received_at)
     downloaded = (received,) if isinstance(report, FileHeld) else ()
-    return _Held((*_worth(file), downloaded, report.sha256, received, fact.order), file, fact.order, fields, contents)
+    return _ArchivedFile(
+        (*_worth(file), downloaded, report.sha256, received, fact.order), file, fact.order, fields, contents
+    )
 
 
-def _keep(places: dict[Any, _Held], place: object, held: _Held) -> None:
-    if place not in places or held.rank > places[place].rank:
-        places[place] = held
+def _keep(slots: dict[Any, _ArchivedFile], slot: object, held: _ArchivedFile) -> None:
+    if slot not in slots or held.rank > slots[slot].rank:
+        slots[slot] = held

@@ -91,13 +91,13 @@ async def _read_and_write(
     from fiscalstream_cli.import_report import ImportReport
 
     sources, workers = Sources(paths), Workers(settings, app)
-    survey = sources.survey()
-    batch = new_batch(settings, app, survey.fingerprint, issuers)
+    inventory = sources.inventory()
+    batch = new_batch(settings, app, inventory.fingerprint, issuers)
     reader = Reader(app, output.remark, has_one_path=len(paths) == 1)
     count = 0
     async with aclosing(Writer(settings, batch, workers)) as writer:
         with output.progress() as progress:
-            task = progress.add_task("Importing", total=survey.total_bytes)
+            task = progress.add_task("Importing", total=inventory.total_bytes)
             chunks, chunk = in_chunks(reader.read(sources)), None
             while chunk != []:  # the next is read while the last waits for the disk and for Kafka
                 reading = asyncio.ensure_future(asyncio.to_thread(next, chunks, []))

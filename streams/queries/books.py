@@ -25,11 +25,11 @@ _NAMES = ("subject", "app", "kind", "company_id", "id", "version", "updated_at")
 
 async def summaries(router: Views, month: str, wanted: BookFilters) -> Listing:
     """Items in the shape of `fiscalstream.models.Book`."""
-    found, cursor = await summed_up(router, month, wanted)
+    found, cursor = await page_of_summaries(router, month, wanted)
     return Listing([as_json(as_book(book, summary)) for book, summary, _ in found], cursor)
 
 
-async def summed_up(
+async def page_of_summaries(
     router: Views, month: str, wanted: BookFilters
 ) -> tuple[list[tuple[StoredBook, MonthSummary, list[State]]], str | None]:
     """A page of the books that have something in the month, each with what `summary_of` gives. And the next cursor."""

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import islice
-from operator import itemgetter
-from typing import Any, Literal
+from operator import attrgetter
+from typing import Literal, NamedTuple
 
 import orjson
 
@@ -25,12 +25,13 @@ from streams.queries.views.base import as_json
 
 _DOCUMENTS_AT_ONCE = 1000
 _MOST_UNUSED, _LEAST_UNUSED = 100, 10  # ranges: of all books together, and of each however many there are
+_Cause = Literal["never_seen", "rejected", "doubtful", "voided"]
 
 
 class Unused(Record):
     first: int
     last: int
-    cause: Literal["never_seen", "rejected", "doubtful", "voided"]
+    cause: _Cause
     subjects: Sequence[str] = ()
     """The documents that were rejected under it."""
     protocol: str | None = None
@@ -38,6 +39,21 @@ class Unused(Record):
     """The id of the action that recorded the void."""
     batch: str | None = None
     """Or else the import that brought it."""
+
+
+class _Range(NamedTuple):
+    """An `Unused`, before it is known to be shown."""
+
+    first: int
+    last: int
+    cause: _Cause
+    void: State | None = None
+
+    def as_unused(self, subjects: Sequence[str]) -> Unused:
+        about = (
+            {name: self.void[name] for name in ("protocol", "action", "batch")} if self.void else {"subjects": subjects}
+        )
+        return Unused(first=self.first, last=self.last, cause=self.cause, **about)
 
 
 class BookDetail(Book):
@@ -52,7 +68,7 @@ class BookDetail(Book):
 
 async def books(router: Views, month: str, wanted: BookFilters) -> tuple[list[BookDetail], str | None]:
     """The books that `books.summaries` lists, and the cursor of the next page."""
-    found, cursor = await months.summed_up(router, month, wanted)
+    found, cursor = await months.page_of_summaries(router, month, wanted)
     with_unused = sum(bool(summary.gaps or summary.doubtful or summary.voided) for _, summary, _ in found)
     most, details = max(_LEAST_UNUSED, _MOST_UNUSED // max(with_unused, 1)), []
     for book, summary, voids in found:
@@ -113,23 +129,20 @@ async def _unused(
     """Those to show, and how many more there are. A number that was tried stands alone, with its documents."""
     rejected = ranges.without(summary.rejected, summary.voided)
     never_seen = ranges.without(summary.gaps, rejected)
-    found: list[tuple[Any, ...]] = [(*run, "never_seen", None) for run in never_seen[:most]]
-    for cause, tried in ("rejected", rejected), ("doubtful", summary.doubtful):
-        found += [(number, number, cause, None) for number in islice(ranges.each(tried), most)]
+    found = [_Range(first, last, "never_seen") for first, last in never_seen[:most]]
+    found += [_Range(number, number, "rejected") for number in islice(ranges.each(rejected), most)]
+    found += [_Range(number, number, "doubtful") for number in islice(ranges.each(summary.doubtful), most)]
     voided = [
-        (*run, "voided", one) for one in voids for run in ranges.within(summary.voided, one["first"], one["last"])
+        _Range(first, last, "voided", void)
+        for void in voids
+        for first, last in ranges.within(summary.voided, void["first"], void["last"])
     ]
     total = len(never_seen) + ranges.count(rejected + summary.doubtful) + len(voided)
-    shown = sorted(found + voided if total <= most else found or voided, key=itemgetter(0))[:most]
-    subjects = await _subjects_under(router, book, [one[0] for one in shown if one[2] in ("rejected", "doubtful")])
-    return [
-        Unused(first=first, last=last, cause=cause, **_about(void) if void else {"subjects": subjects[first]})
-        for first, last, cause, void in shown
-    ], total - len(shown)
-
-
-def _about(void: State) -> State:
-    return {name: void[name] for name in ("protocol", "action", "batch")}
+    shown = sorted(found + voided if total <= most else found or voided, key=attrgetter("first"))[:most]
+    subjects = await _subjects_under(
+        router, book, [one.first for one in shown if one.cause in ("rejected", "doubtful")]
+    )
+    return [one.as_unused(subjects[one.first]) for one in shown], total - len(shown)
 
 
 async def _subjects_under(router: Views, book: StoredBook, numbers: list[int]) -> defaultdict[int, Sequence[str]]:

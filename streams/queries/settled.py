@@ -5,7 +5,7 @@ again. Neither side knows of the other, so a query joins them.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import compress
 from typing import Any, NamedTuple
@@ -21,6 +21,8 @@ from streams.queries.views.base import Position, as_json
 
 _IDS_AT_ONCE = 100  # in one question to the inverted index
 Linked = list[tuple[Position, Any]]  # each item is some value and its link
+_Numbers = dict[str, set[int]]  # by the name of a book
+_NamesOf = Callable[[str], Sequence[str]]  # all names of the book that has this one
 
 
 class _Rejections(NamedTuple):
@@ -91,14 +93,7 @@ async def _open_rejections(router: Views, groups: list[_Rejections]) -> list[lis
     for group in groups:
         for name in names_of(group.book):
             wanted[name].update(group.numbers)
-    uses = defaultdict[str, defaultdict[int, list[Any]]](lambda: defaultdict(list))
-    for name, number, *use in await router.collect("number_uses", wanted={n: _by_block(wanted[n]) for n in wanted}):
-        uses[names_of(name)[0]][number].append(use)
-    voids = defaultdict(list)
-    bounds = {name: (min(numbers), max(numbers)) for name, numbers in wanted.items()}
-    for name, *numbers in await router.collect("voided_ranges", wanted=bounds):
-        voids[names_of(name)[0]].append(numbers)
-    voided = {name: ranges.union(some) for name, some in voids.items()}
+    uses, voided = await _uses(router, wanted, names_of), await _voided(router, wanted, names_of)
 
     def are_open(group: _Rejections) -> list[bool]:
         name = names_of(group.book)[0]
@@ -110,6 +105,22 @@ async def _open_rejections(router: Views, groups: list[_Rejections]) -> list[lis
         ]
 
     return [*map(are_open, groups)]
+
+
+async def _uses(router: Views, wanted: _Numbers, names_of: _NamesOf) -> defaultdict[str, dict[int, list[Any]]]:
+    """By a book's first name, and by number: the standing and the time of each key that has it."""
+    uses = defaultdict[str, dict[int, list[Any]]](dict)
+    for name, number, *use in await router.collect("number_uses", wanted={n: _by_block(wanted[n]) for n in wanted}):
+        uses[names_of(name)[0]].setdefault(number, []).append(use)
+    return uses
+
+
+async def _voided(router: Views, wanted: _Numbers, names_of: _NamesOf) -> dict[str, ranges.Ranges]:
+    """By a book's first name: the voided ranges among the numbers."""
+    bounds, voids = {name: (min(numbers), max(numbers)) for name, numbers in wanted.items()}, defaultdict(list)
+    for name, *numbers in await router.collect("voided_ranges", wanted=bounds):
+        voids[names_of(name)[0]].append(numbers)
+    return {name: ranges.union(some) for name, some in voids.items()}
 
 
 def _by_block(numbers: set[int]) -> dict[str, list[int]]:

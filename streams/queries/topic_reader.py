@@ -35,7 +35,7 @@ class TopicReader:
     def __init__(self, settings: Settings, consumer: Any, topic: str, partitions: int) -> None:
         """`consumer` fetches nothing by itself, so that no question waits behind a long poll."""
         self._settings, self._consumer, self._topic = settings, consumer, topic
-        self._places = [TopicPartition(topic, n) for n in range(partitions)]
+        self._tps = [TopicPartition(topic, n) for n in range(partitions)]
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
     async def topic_id(self) -> str:
@@ -45,19 +45,19 @@ class TopicReader:
 
     async def starts(self) -> list[int]:
         async with self._asking():
-            found = await self._consumer.beginning_offsets(self._places)
-        return [found[place] for place in self._places]
+            found = await self._consumer.beginning_offsets(self._tps)
+        return [found[tp] for tp in self._tps]
 
     async def ends(self) -> list[int]:
         async with self._asking():
-            found = await self._consumer.end_offsets(self._places)
-        return [found[place] for place in self._places]
+            found = await self._consumer.end_offsets(self._tps)
+        return [found[tp] for tp in self._tps]
 
     async def read(self, partition: int, offset: int, stored_bytes: int) -> list[Record]:
         """At least one record, from an offset below the partition's end."""
         async with self._asking():
             try:
-                fetched = await RawClient(self._consumer).fetch(self._places[partition], offset, stored_bytes)
+                fetched = await RawClient(self._consumer).fetch(self._tps[partition], offset, stored_bytes)
             except errors.OffsetOutOfRangeError:
                 lost = f"offset {offset} of partition {partition} of {self._topic} has expired or was deleted"
                 raise NeedsOperatorError(f"{lost}: {RESTORE_OR_REBUILD}") from None
@@ -71,13 +71,13 @@ class TopicReader:
         with self._explained():
             async with reading(self._settings, auto_offset_reset="none", **FETCH_OPTIONS) as consumer:
                 ends = await self.ends()
-                consumer.assign(self._places)
-                for place, end in zip(self._places, ends, strict=True):
-                    consumer.seek(place, end)
+                consumer.assign(self._tps)
+                for tp, end in zip(self._tps, ends, strict=True):
+                    consumer.seek(tp, end)
                 yield []
                 while True:
-                    fetched = await fetch(consumer, frozenset(self._places), _SLICE_RECORDS)
-                    yield [_record(place.partition, one) for place, records in fetched.items() for one in records]
+                    fetched = await fetch(consumer, frozenset(self._tps), _SLICE_RECORDS)
+                    yield [_record(tp.partition, one) for tp, records in fetched.items() for one in records]
                     await asyncio.sleep(0)
 
     @asynccontextmanager

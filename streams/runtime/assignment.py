@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from pydantic import BaseModel
 
-_Held = dict[str, set[int]]  # partitions by member id
+_ByMember = dict[str, set[int]]  # partitions by member id
 _CATCH_UP_ROWS = 16_000
 
 
@@ -50,7 +50,7 @@ def assign(reports: Mapping[str, Report], partitions: int, standby_replicas: int
     planned_actives = _plan_actives(copies)
     planned_standbys = _plan_standbys(copies, planned_actives, standby_replicas)
     planned = {member: planned_actives[member] | planned_standbys[member] for member in copies.members}
-    warming = {member: {n for n in held if copies.is_behind(member, n)} for member, held in planned.items()}
+    warming = {member: {n for n in assigned if copies.is_behind(member, n)} for member, assigned in planned.items()}
     if len(reports) == 1:
         warming = {member: set() for member in reports}  # a rebalance would change nothing
 
@@ -103,58 +103,60 @@ class _Copies:
         return self.is_behind(member, n) * (1 if self.reports[member].offsets.get(n) else 2)
 
 
-def _plan_actives(copies: _Copies) -> _Held:
-    held: _Held = {member: set() for member in copies.members}
+def _plan_actives(copies: _Copies) -> _ByMember:
+    assigned: _ByMember = {member: set() for member in copies.members}
     unplanned = []
     for n in copies.partitions:
         planned = (m for m in copies.members if n in copies.reports[m].planned_actives and copies.may_own(m, n))
         if member := next(planned, None):
-            held[member].add(n)
+            assigned[member].add(n)
         else:
             unplanned.append(n)
     for n in unplanned:
-        held[min((len(held[m]), copies.lag(m, n), m) for m in copies.members if copies.may_own(m, n))[-1]].add(n)
-    _balance(copies, held, {member: set() for member in held})
-    return held
+        assigned[min((len(assigned[m]), copies.lag(m, n), m) for m in copies.members if copies.may_own(m, n))[-1]].add(
+            n
+        )
+    _balance(copies, assigned, {member: set() for member in assigned})
+    return assigned
 
 
-def _plan_standbys(copies: _Copies, actives: _Held, replicas: int) -> _Held:
-    held: _Held = {member: set() for member in copies.members}
+def _plan_standbys(copies: _Copies, actives: _ByMember, replicas: int) -> _ByMember:
+    assigned: _ByMember = {member: set() for member in copies.members}
     for n in copies.partitions:
         ranked = sorted(
-            (copies.coldness(m, n), n not in copies.reports[m].planned_standbys, len(held[m]) + len(actives[m]), m)
+            (copies.coldness(m, n), n not in copies.reports[m].planned_standbys, len(assigned[m]) + len(actives[m]), m)
             for m in copies.members
             if n not in actives[m]
         )
         for *_, member in ranked[:replicas]:
-            held[member].add(n)
-    _balance(copies, held, actives)
-    return held
+            assigned[member].add(n)
+    _balance(copies, assigned, actives)
+    return assigned
 
 
-def _balance(copies: _Copies, held: _Held, fixed: _Held) -> None:
-    """Moves partitions within `held`, cheapest first, to even out the members' counts of `held` and `fixed`."""
+def _balance(copies: _Copies, assigned: _ByMember, fixed: _ByMember) -> None:
+    """Moves partitions within `assigned`, cheapest first, to even out the members' counts of `assigned` and `fixed`."""
     while True:
-        load = {member: len(held[member]) + len(fixed[member]) for member in held}
+        load = {member: len(assigned[member]) + len(fixed[member]) for member in assigned}
         for taker in sorted(load, key=load.__getitem__):
             moves = [
                 (copies.coldness(taker, n), -copies.coldness(giver, n), -load[giver], copies.lag(taker, n), n, giver)
-                for giver in held
+                for giver in assigned
                 if load[giver] > load[taker] + 1
-                for n in held[giver] - held[taker] - fixed[taker]
+                for n in assigned[giver] - assigned[taker] - fixed[taker]
             ]
             if moves:
                 *_, n, giver = min(moves)
-                held[giver].remove(n)
-                held[taker].add(n)
+                assigned[giver].remove(n)
+                assigned[taker].add(n)
                 break
         else:
             return
 
 
-def _actives_for_now(copies: _Copies, planned: _Held) -> _Held:
+def _actives_for_now(copies: _Copies, planned: _ByMember) -> _ByMember:
     """As planned, except that the best copy stands in for one that is behind."""
-    actives = {member: {n for n in held if copies.may_own(member, n)} for member, held in planned.items()}
+    actives = {member: {n for n in assigned if copies.may_own(member, n)} for member, assigned in planned.items()}
     for n in sorted(set(copies.partitions).difference(*actives.values())):
         actives[min((copies.lag(m, n), len(actives[m]), m) for m in copies.members)[-1]].add(n)
     return actives

@@ -74,7 +74,7 @@ class Consumer(consumer.Consumer):
             return True
         fetched = await self._thread.with_client(lambda client: fetch(client, self._sources(running), _BATCH_RECORDS))
         if fetched and not membership.is_rebalancing:
-            batch = Batch({place.partition: records for place, records in fetched.items()})
+            batch = Batch({tp.partition: records for tp, records in fetched.items()})
             fetched_at = time.monotonic()
             if await self.app.topic_monitor.follows_on(batch.records):
                 await self._hand_over(batch)
@@ -107,10 +107,10 @@ class Consumer(consumer.Consumer):
         if membership.assignment is assignment and not membership.is_rebalancing:
             restored = [n for n in partitions if store[n].progress.end >= changelog_ends[n]]
             self._pipeline.open({n: committed.get(n) for n in restored}, ends, losses)
-            points = {place: self._pipeline.checkpoints[place.partition] for place in self._sources(restored)}
+            points = {tp: self._pipeline.checkpoints[tp.partition] for tp in self._sources(restored)}
             for (_, n), point in points.items():
                 self._committed[n] = min(point.confirmed, committed.get(n, (0, ""))[0])
-            await self.seek_all({place: point.expected for place, point in points.items()})
+            await self.seek_all({tp: point.expected for tp, point in points.items()})
             membership.running = frozenset(self._pipeline.checkpoints)
             self._opened.set()
         return changelog_ends
@@ -158,11 +158,11 @@ class Consumer(consumer.Consumer):
                 await self._thread.with_client(lambda client: client.commit(due))
         except KAFKA_TROUBLE:
             return False
-        self._committed |= {place.partition: offset for place, (offset, _) in due.items()}
+        self._committed |= {tp.partition: offset for tp, (offset, _) in due.items()}
         return True
 
     async def commits(self, partitions: Collection[int]) -> dict[int, tuple[int, str]]:
         """The group's committed offset and its metadata, for those of the partitions that have one."""
         async with asyncio.timeout(_COMMIT_SECONDS):
             offsets = await self.committed_offsets(self._sources(partitions))
-        return {place.partition: at for place, at in offsets.items() if at.offset >= 0}
+        return {tp.partition: at for tp, at in offsets.items() if at.offset >= 0}

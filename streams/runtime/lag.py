@@ -25,8 +25,8 @@ class Lag:
             answers_since = None
             if actives := self._membership.assignment.actives:
                 with suppress(*KAFKA_TROUBLE):
-                    places = [TopicPartition(app.pipeline.installation.topics.deliveries, n) for n in actives]
-                    self._ends = {n: end for (_, n), end in (await app.topic_monitor.ends(places)).items()}
+                    tps = [TopicPartition(app.pipeline.installation.topics.deliveries, n) for n in actives]
+                    self._ends = {n: end for (_, n), end in (await app.topic_monitor.ends(tps)).items()}
                     if restoring := self.restoring():
                         self._committed = {n: at[0] for n, at in (await app.consumer.commits(restoring)).items()}
                     answers_since = self.kafka_answers_since or time.monotonic()

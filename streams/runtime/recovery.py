@@ -124,14 +124,14 @@ class Recovery(recovery.Recovery):
 
     async def _adopt(self, assignment: Assignment) -> None:
         """Learns where the changelog ends, and frees the disk of the partitions that have gone elsewhere."""
-        held, monitor = assignment.actives | assignment.standbys, self.app.topic_monitor
+        assigned, monitor = assignment.actives | assignment.standbys, self.app.topic_monitor
         starts, ends = await asyncio.gather(monitor.starts(self._changelog), monitor.ends(self._changelog))
         self._ends = {n: end for (_, n), end in ends.items()}
-        for n in held:
+        for n in assigned:
             checkpoint.check_our_topics(self._topics, n, {}, self._store[n].progress, ends, Losses(starts))
             if starts[self._changelog[n]] == self._store[n].progress.end:  # there is no record to compare
                 self._unverified.discard(n)
-        for n in self._store.keys() - held:
+        for n in self._store.keys() - assigned:
             if assignment is self._membership.assignment and not self._membership.is_rebalancing:
                 await self._store.drop(n)
         self._adopted, self._adopted_at, self._has_asked_to_rebalance = assignment, time.monotonic(), False
@@ -160,10 +160,10 @@ class Recovery(recovery.Recovery):
                 self._positions[n] = end
         fetched = await fetch(consumer, frozenset(self._changelog[n] for n in partitions), _SLICE_ROWS)
         self.app.tables["rows"].apply_changelog_batch(fetched.items())
-        for place in fetched:
-            self._unverified.discard(place.partition)
-            self._positions[place.partition] = self._store[place.partition].progress.end
-            self._ends[place.partition] = consumer.highwater(place)
+        for tp in fetched:
+            self._unverified.discard(tp.partition)
+            self._positions[tp.partition] = self._store[tp.partition].progress.end
+            self._ends[tp.partition] = consumer.highwater(tp)
         await asyncio.sleep(0.001 if self._membership.running else 0)  # 0 would let other tasks take one step only
         return sum(map(len, fetched.values()))
 

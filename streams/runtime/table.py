@@ -24,8 +24,8 @@ class RowStore(FaustStore):
 
     def apply_changelog_batch(self, batch: Iterable[Any], to_key: object, to_value: object) -> None:
         """Takes partitions, each with aiokafka's records of it."""
-        for place, records in batch:
-            self.store[place.partition].restore([(record.offset, record.value) for record in records])
+        for tp, records in batch:
+            self.store[tp.partition].restore([(record.offset, record.value) for record in records])
         self.store.commit_if_large()
 
     def _shut(self, *_: object) -> NoReturn:

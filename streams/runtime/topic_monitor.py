@@ -33,13 +33,13 @@ class TopicMonitor:
         self._installation: Installation = pipeline.installation
         self._log = RateLimitedLog(600)
 
-    async def starts(self, places: Sequence[TopicPartition]) -> dict[tuple[str, int], int]:
+    async def starts(self, tps: Sequence[TopicPartition]) -> dict[tuple[str, int], int]:
         async with asyncio.timeout(_ASK_SECONDS):
-            return dict(await self._reader.beginning_offsets(places))
+            return dict(await self._reader.beginning_offsets(tps))
 
-    async def ends(self, places: Sequence[TopicPartition]) -> dict[tuple[str, int], int]:
+    async def ends(self, tps: Sequence[TopicPartition]) -> dict[tuple[str, int], int]:
         async with asyncio.timeout(_ASK_SECONDS):
-            return dict(await self._reader.end_offsets(places))
+            return dict(await self._reader.end_offsets(tps))
 
     async def losses(self, partitions: Collection[int]) -> Losses:
         """What the pipeline must know to open these partitions."""

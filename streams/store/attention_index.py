@@ -12,6 +12,7 @@ from fiscalstream.lifecycle import actions, attention, books, emails, facts, rep
 from fiscalstream.lifecycle.attention import Need
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.logs import RateLimitedLog
+from fiscalstream.models import UNLISTED_STATUSES
 from fiscalstream.tffiscal import access_key
 from fiscalstream.times import from_millis, month_in_sao_paulo, to_millis, write_time
 from streams.store.database import LATEST_VERSION
@@ -73,7 +74,7 @@ class AttentionIndex:
     def _derive(self, subject: str) -> None:
         self._db.execute("DELETE FROM attention WHERE subject = ?", (subject,))
         latest, named = self._db.execute(LATEST_VERSION, (subject,)).fetchone(), subjects.parse(subject)
-        if latest and (document := document_in(latest[1]))["status"] not in ("merged", "withdrawn"):
+        if latest and (document := document_in(latest[1]))["status"] not in UNLISTED_STATUSES:
             if attention.need_of(document):
                 self._of_document(latest[0], document)
         elif isinstance(named, subjects.DocumentSubject):

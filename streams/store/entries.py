@@ -6,6 +6,7 @@ from fiscalstream import subjects
 from fiscalstream.lifecycle import actions, attention, books, emails, facts, reports
 from fiscalstream.lifecycle.fields import State
 from fiscalstream.lifecycle.fold import names_key
+from fiscalstream.models import UNLISTED_STATUSES
 from fiscalstream.tffiscal import access_key
 from fiscalstream.tffiscal.reader import may_be_rejection
 from fiscalstream.times import to_millis
@@ -67,10 +68,10 @@ def entries_of(row: Row) -> RowEntries:
 
 
 def of_document(document: State) -> DocumentEntries | None:
-    if (status := document["status"]) in ("merged", "withdrawn"):
+    if (status := document["status"]) in UNLISTED_STATUSES:
         return None
     company = books.stand_in_for(document["app"], document["company_id"]) if document["company_id"] else None
-    issuer = document["issuer_tax_id"] or company
+    issuer = books.issuer_of(document)
     return DocumentEntries(
         terms.of_document(document, issuer),
         (document["app"], document["kind"], status, issuer or ""),

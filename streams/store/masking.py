@@ -27,14 +27,14 @@ _DOCUMENT_ID = b',"document_id":'
 
 
 class AddressMask:
-    """Give `survey` every row first. The same backup always gives the same records, so a restore can be resumed."""
+    """Give `scan` every row first. The same backup always gives the same records, so a restore can be resumed."""
 
     def __init__(self, partitions: int) -> None:
         self._partitions = partitions
         self._renamed: dict[str, Delivery] = {}  # by the key that its old hash gives: the masked delivery
         self._taken: set[str] = set()  # such keys, old and new
 
-    def survey(self, value: bytes) -> None:
+    def scan(self, value: bytes) -> None:
         expected_position(value)  # refuses a row of a later release, before anything is written
         row = decode(value)
         if may_hold_address(row.delivery.body) and row.name == row.delivery.body_hash():

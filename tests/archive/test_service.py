@@ -26,8 +26,8 @@ async def test_every_file_is_archived_across_a_wrong_setting_a_kill_and_a_lost_d
 
         async def committed():
             async with reading(stack.settings, group_id=archiver_group(stack.settings.topic_prefix)) as group:
-                places = [TopicPartition(stack.topics.status, n) for n in range(2)]
-                return {place: await group.committed(place) for place in places} == await group.end_offsets(places)
+                tps = [TopicPartition(stack.topics.status, n) for n in range(2)]
+                return {tp: await group.committed(tp) for tp in tps} == await group.end_offsets(tps)
 
         async def doctor_says():
             return next(f for f in (await cli(stack.variables, "doctor", "--json")).values if f["check"] == "archiver")

@@ -70,15 +70,15 @@ class Site(Stack):
 
     async def contents(self):
         """Of partition 0 of each topic: its offsets, and each record that has a value."""
-        places = {TopicPartition(getattr(self.topics, field), 0): field for field in COPIED}
+        tps = {TopicPartition(getattr(self.topics, field), 0): field for field in COPIED}
         options = {"auto_offset_reset": "earliest", "isolation_level": "read_committed", "fetch_max_wait_ms": 10}
         async with reading(self.settings, **options) as reader:
-            starts, ends = await reader.beginning_offsets(list(places)), await reader.end_offsets(list(places))
-            found = {field: (range(starts[place], ends[place]), []) for place, field in places.items()}
-            reader.assign(list(places))
-            while [place for place in places if await reader.position(place) < ends[place]]:
-                for place, records in (await reader.getmany(timeout_ms=50)).items():
-                    found[places[place]][1].extend(
+            starts, ends = await reader.beginning_offsets(list(tps)), await reader.end_offsets(list(tps))
+            found = {field: (range(starts[tp], ends[tp]), []) for tp, field in tps.items()}
+            reader.assign(list(tps))
+            while [tp for tp in tps if await reader.position(tp) < ends[tp]]:
+                for tp, records in (await reader.getmany(timeout_ms=50)).items():
+                    found[tps[tp]][1].extend(
                         (r.offset, r.timestamp, r.key, r.value, tuple(r.headers)) for r in records if r.value
                     )
         return found

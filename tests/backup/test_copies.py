@@ -71,9 +71,9 @@ async def test_the_cut_asks_for_each_topic_before_those_that_it_follows_from(sit
     await site.write(1)
     end_offsets, is_writing = AIOKafkaConsumer.end_offsets, False
 
-    async def and_then_write(consumer, places):
+    async def and_then_write(consumer, tps):
         nonlocal is_writing
-        ends = await end_offsets(consumer, places)
+        ends = await end_offsets(consumer, tps)
         if not is_writing:
             is_writing = True
             await site.write(1)
@@ -284,8 +284,8 @@ async def test_a_rebuilt_topic_is_copied_anew_and_a_lost_one_replaces_no_backup(
     assert await target.contents() == await site.contents()
 
     async with reading(site.settings, group_id=site.settings.topic_prefix) as workers:
-        workers.assign([place := TopicPartition(site.topics.deliveries, 0)])
-        await workers.commit({place: (2, '{"ends": {"rows": 3}}')})
+        workers.assign([tp := TopicPartition(site.topics.deliveries, 0)])
+        await workers.commit({tp: (2, '{"ends": {"rows": 3}}')})
     with pytest.raises(NeedsOperatorError, match="rows was recreated or cut short"):
         await site.back_up()
     await brokers.recreate(site, site.topics.deliveries)

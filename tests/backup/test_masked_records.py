@@ -39,7 +39,7 @@ async def table(tmp_path, request):
 def restore_masked(table):
     mask = AddressMask(len(table.partitions))
     for record in table.read(TOPICS.rows):
-        mask.survey(record.value)
+        mask.scan(record.value)
     for field, rewrite in mask.rewrites().items():
         for n in table.partitions:
             log = table.logs[getattr(TOPICS, field), n]
@@ -150,4 +150,4 @@ async def test_a_fenced_row_is_masked_and_stays_fenced(table):
 
 def test_a_row_of_a_later_release_is_refused():
     with pytest.raises(NeedsOperatorError, match="upgrade"):
-        AddressMask(1).survey(b"\xff" * 20)
+        AddressMask(1).scan(b"\xff" * 20)

@@ -4,13 +4,13 @@ import orjson
 import pytest
 
 from benchmarks import checks, tables
-from benchmarks.groups import Share, is_balanced
+from benchmarks.groups import Load, is_balanced
 from benchmarks.parts.failover import EVENTS, GROUPS
 from benchmarks.results import Results
 
 
 @pytest.mark.parametrize(
-    ("shares", "expected"),
+    ("loads", "expected"),
     [
         ([(4, 4), (4, 4)], True),
         ([(3, 2), (3, 3), (2, 3)], True),
@@ -21,8 +21,8 @@ from benchmarks.results import Results
     ],
     ids=["two", "three", "uneven", "owns nothing yet", "a warm-up is left", "partitions with no owner"],
 )
-def test_balance_needs_even_owners_and_one_standby_each(shares, expected):
-    assert is_balanced([Share(*share) for share in shares]) is expected
+def test_balance_needs_even_owners_and_one_standby_each(loads, expected):
+    assert is_balanced([Load(*load) for load in loads]) is expected
 
 
 async def test_only_an_exact_repeat_is_dropped():

@@ -118,9 +118,9 @@ async def lose_both_copies(chaos):
 async def replay_with_changed_rules(chaos):
     """The offsets go back to before records that the old rules published, and a new release takes over."""
     stack = chaos.stack
-    places = [TopicPartition(stack.topics.deliveries, n) for n in range(stack.settings.partitions)]
+    tps = [TopicPartition(stack.topics.deliveries, n) for n in range(stack.settings.partitions)]
     async with reading(stack.settings, group_id=stack.settings.topic_prefix) as group:
-        earlier = {place: await group.committed(place) or 0 for place in places}
+        earlier = {tp: await group.committed(tp) or 0 for tp in tps}
     await chaos.flowing(records=15)
     release = f"rules-{chaos.chance.getrandbits(32)}"
     async with AsyncExitStack() as stopped:
@@ -128,7 +128,7 @@ async def replay_with_changed_rules(chaos):
             await stopped.enter_async_context(chaos.down(worker, signal.SIGTERM))
             worker.patch = builds.WARMS_UP_EARLY + builds.with_changed_rules(release)
         async with reading(stack.settings, group_id=stack.settings.topic_prefix) as group:
-            group.assign(places)
+            group.assign(tps)
             await group.commit(earlier)
 
     def the_new_rules_publish():

@@ -88,7 +88,7 @@ def test_folders_links_and_nested_zips_give_each_file_once(tmp_path):
     }
     sources = Sources(["in"])
     assert len(list(sources)) == 4
-    assert sources.bytes_read() == sources.survey().total_bytes == len(XML) + os.path.getsize("in/deep/a.zip")
+    assert sources.bytes_read() == sources.inventory().total_bytes == len(XML) + os.path.getsize("in/deep/a.zip")
 
 
 @pytest.mark.parametrize("is_zipped", [False, True])

@@ -18,7 +18,7 @@ async def holds_exactly(stack, webhooks):
     async def has_them():
         return {record.value for record in await stack.read(stack.topics.deliveries)} == {w.body for w in webhooks}
 
-    await brokers.publish(stack)
+    await stack.publish()
     await eventually(has_them)
 
 

@@ -1,6 +1,5 @@
 import signal
 
-from tests.support import brokers
 from tests.support.build import result
 from tests.support.stack import eventually
 
@@ -9,7 +8,7 @@ PATH = "/v1/documents/shop/nfe/7001/D1"
 
 async def test_a_worker_with_no_partition_is_ready_answers_for_all_and_takes_over(stack):
     stack.variables["PARTITIONS"] = 1
-    await brokers.publish(stack, result(1, "Negada"))
+    await stack.publish(result(1, "Negada"))
     owner = stack.launch("worker")
     await stack.settle()
     spare = stack.launch("worker")
@@ -22,6 +21,6 @@ async def test_a_worker_with_no_partition_is_ready_answers_for_all_and_takes_ove
     await eventually(owned)
     assert (await stack.view(PATH, spare))[1]["status"] == "rejected"
     assert owner.stop(signal.SIGTERM) == 0
-    await brokers.publish(stack, result(2, "Autorizada"))
+    await stack.publish(result(2, "Autorizada"))
     await stack.settle()
     assert (await stack.view(PATH, spare))[1]["status"] == "authorized"

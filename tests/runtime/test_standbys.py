@@ -78,7 +78,7 @@ async def test_a_cold_worker_warms_up_before_it_takes_over_or_is_ready_and_the_d
     trial.arm()
     cold = trial.worker(EVERY_ROW_COUNTS + HELD_RESTORE)
     await eventually(lambda: trial.gauge(cold, "standby_lag_rows"))
-    await brokers.publish(trial, *CANCELLATIONS)
+    await trial.publish(*CANCELLATIONS)
     await trial.settle()
     assert [await trial.gauge(worker, "partitions") for worker in (first, cold)] == [4, 0]
     assert [(await trial.get(worker, "/readyz"))[0] for worker in (first, cold)] == [200, 503]
@@ -99,7 +99,7 @@ async def test_a_partition_that_is_restoring_holds_up_neither_the_changes_nor_th
     worker = await trial.filled(HELD_RESTORE + "router._WAIT_SECONDS = 0")
     trial.arm()
     await trial.ready(other := trial.worker())
-    await brokers.publish(trial, *CANCELLATIONS)
+    await trial.publish(*CANCELLATIONS)
     await trial.settle()
     assert other.stop(signal.SIGTERM) == 0
     await eventually(lambda: trial.gauge(worker, "restore_remaining_rows"))
@@ -112,7 +112,7 @@ async def test_a_partition_that_is_restoring_holds_up_neither_the_changes_nor_th
         return found
 
     running = (await eventually(partitions_by_answer))[200]
-    await brokers.publish(trial, *[result(3, "Autorizada", "dce", f"E{n}") for n in range(12)])
+    await trial.publish(*[result(3, "Autorizada", "dce", f"E{n}") for n in range(12)])
     expected = {s for n in range(12) if partition_for((s := f"shop/dce/7001/E{n}").encode(), 4) in running}
 
     async def the_others_have_published():

@@ -1,4 +1,3 @@
-from tests.support import brokers
 from tests.support.build import result
 from tests.support.stack import eventually
 
@@ -25,7 +24,7 @@ async def test_a_worker_that_gets_nowhere_on_a_backlog_fails_healthz_and_exits_w
     await stack.ready(idle := stack.launch("worker", TOPIC_PREFIX=f"{prefix}-idle"))
     for where, patch in STUCK.items():
         stack.variables["TOPIC_PREFIX"] = f"{prefix}-{where}"
-        await brokers.publish(stack, result(1, "Negada"))
+        await stack.publish(result(1, "Negada"))
         stuck[where] = stack.launch("worker", PRELUDE + patch)
     answering, unhealthy = stuck.keys() - {"loop"}, set()
 

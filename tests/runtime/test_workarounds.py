@@ -62,7 +62,7 @@ async def _(original, *args):
 async def no_offset_is_committed_past_a_failed_send(trial):
     await trial.ready(worker := trial.worker())
     await brokers.configure(trial, trial.topics.status, max_message_bytes=100)
-    await brokers.publish(trial, *DELIVERIES)
+    await trial.publish(*DELIVERIES)
     await expect_all_after_a_restart(trial, worker, lambda: brokers.configure(trial, trial.topics.status))
 
 
@@ -78,7 +78,7 @@ async def _(original, self, fetched):
     "documents were never published",
 )
 async def an_exception_in_the_agent_acknowledges_nothing(trial):
-    await brokers.publish(trial, *DELIVERIES)
+    await trial.publish(*DELIVERIES)
     worker = trial.worker("PartitionStore.known = lambda *_: sqlite3.connect('/no/such/disk')")
     await expect_all_after_a_restart(trial, worker)
 
@@ -94,22 +94,22 @@ def _(original, self, fetched):
     "documents were never published",
 )
 async def a_dropped_record_stops_the_worker_before_any_commit(trial):
-    await brokers.publish(trial, *DELIVERIES)
+    await trial.publish(*DELIVERIES)
     worker = trial.worker("""
 @around(consumer, "fetch")
 async def _(original, *args):
-    return {place: records[1:] or records for place, records in (await original(*args)).items()}
+    return {tp: records[1:] or records for tp, records in (await original(*args)).items()}
 """)
     await expect_all_after_a_restart(trial, worker)
 
 
 @without("consumer.Consumer.seek_all = lambda *_: asyncio.sleep(0)", "it started at a stranger's commit")
 async def deliveries_are_fetched_from_the_checkpoint(trial):
-    await brokers.publish(trial, *DELIVERIES)
+    await trial.publish(*DELIVERIES)
     async with reading(trial.settings, group_id=trial.settings.topic_prefix) as group:
-        group.assign(places := [TopicPartition(trial.topics.deliveries, n) for n in range(4)])
-        await group.commit(await group.end_offsets(places))
-    await brokers.publish(trial, *CANCELLATIONS)
+        group.assign(tps := [TopicPartition(trial.topics.deliveries, n) for n in range(4)])
+        await group.commit(await group.end_offsets(tps))
+    await trial.publish(*CANCELLATIONS)
     await trial.settled_or_exited(worker := trial.worker())
     expect("lacks offsets" not in worker.log, "it started at a stranger's commit")
     assert {document["version"] for document in (await trial.documents()).values()} == {2}
@@ -125,10 +125,10 @@ consumer.fetch = fetch
     "it was handed deliveries of a partition that is restoring",
 )
 async def a_fetch_brings_only_the_partitions_that_are_wanted(trial):
-    await brokers.publish(trial, DELIVERIES[0])
+    await trial.publish(DELIVERIES[0])
     await trial.settled_or_exited(first := trial.worker())
     first.stop(signal.SIGTERM)
-    await brokers.publish(trial, *CANCELLATIONS)
+    await trial.publish(*CANCELLATIONS)
     trial.arm()
     worker = trial.worker(HELD_RESTORE)  # one partition has a row to restore, and the others run
 
@@ -148,7 +148,7 @@ async def a_fetch_brings_only_the_partitions_that_are_wanted(trial):
 )
 async def transactions_leave_no_gap_and_no_lag_and_an_aborted_one_has_no_effect(trial):
     trial.variables["PARTITIONS"] = 1
-    await brokers.publish(trial, DELIVERIES[0])
+    await trial.publish(DELIVERIES[0])
     await brokers.transact(trial, *DELIVERIES[1:3], commit=True)
     await brokers.transact(trial, *DELIVERIES[3:6], commit=False)
     await brokers.transact(trial, DELIVERIES[6], commit=True)
@@ -174,7 +174,7 @@ async def a_write_behind_a_former_owners_rows_does_not_pass_over_them(trial):
     worker = await trial.filled()
     late = {row.partition: row for row in await trial.read(trial.topics.rows)}.values()
     await brokers.write(trial, *[(row.topic, row.partition, row.key, row.value, []) for row in late])
-    await brokers.publish(trial, *CANCELLATIONS)
+    await trial.publish(*CANCELLATIONS)
     await trial.settle()
     assert worker.stop(signal.SIGTERM) == 0
     await trial.ready(fresh := trial.worker())
@@ -213,7 +213,7 @@ async def _(original, *args, **options):
 """)
     trial.arm()
     await trial.ready(trial.launch("worker"))
-    await brokers.publish(trial, CANCELLATIONS[0])
+    await trial.publish(CANCELLATIONS[0])
     await trial.settle()
     status, answer = await trial.get(cut_off, f"/v1/documents/{SUBJECTS[0]}")
     expect(answer["status"] != "authorized", "it answered from old state")
@@ -271,7 +271,7 @@ def _(original, key, partitions):
     "it looked in the wrong partition",
 )
 async def a_query_goes_to_the_owner_of_the_raw_key(trial):
-    await brokers.publish(trial, *DELIVERIES)
+    await trial.publish(*DELIVERIES)
     await trial.ready(*(workers := (trial.worker(), trial.worker())))
     await trial.settle()
     expect(await trial.statuses(workers[0]) == {200}, "it looked in the wrong partition")
@@ -286,10 +286,10 @@ def _(original, reports, partitions, replicas):
     "it was given partitions that the installation does not use",
 )
 async def partitions_added_to_a_topic_do_no_harm(trial):
-    await brokers.publish(trial, *DELIVERIES[:6])
+    await trial.publish(*DELIVERIES[:6])
     await brokers.add_partitions(trial, trial.topics.deliveries, 7)
     await brokers.add_partitions(trial, trial.topics.status, 5)
-    await brokers.publish(trial, *DELIVERIES[6:])
+    await trial.publish(*DELIVERIES[6:])
     worker = trial.worker()
     await eventually(lambda: list(worker.directory.glob("store/partition-3.*")))
     await trial.ready_or_exited(worker)

@@ -1,6 +1,5 @@
 """An installation whose workers run a changed build, for the tests of the runtime."""
 
-from tests.support import brokers
 from tests.support.build import result
 from tests.support.stack import Stack, eventually
 
@@ -45,7 +44,7 @@ class Trial(Stack):
 
     async def filled(self, provocation=""):
         """A worker that has committed DELIVERIES."""
-        await brokers.publish(self, *DELIVERIES)
+        await self.publish(*DELIVERIES)
         await self.ready(worker := self.worker(provocation))
         await self.settle()
         return worker

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from tests.stored.test_format_1 import holds, load_topics
-from tests.support import brokers
 from tests.support.build import result
 
 
@@ -29,7 +28,7 @@ async def test_format_2_opens_whole_and_goes_on(stack, has_store):
     dated = [one for one in await stack.listing("/v1/documents") if one["issued_at"]]
     assert await stack.listing("/v1/documents?issued_from=2000-01-01") == dated != []
 
-    await brokers.publish(stack, result(7, "Cancelada", "cte", "LATE"), result(13, "Substituida", "cte", "LATE"))
+    await stack.publish(result(7, "Cancelada", "cte", "LATE"), result(13, "Substituida", "cte", "LATE"))
     await stack.settle()
     changed = {subject: d["version"] for subject, d in (await stack.documents()).items() if d != published[subject]}
     assert changed == {"shop/cte/7001/LATE": 2}

@@ -26,7 +26,7 @@ FREQUENT_CHECKS = "from streams.runtime import topic_monitor as m; assert m._EVE
 @pytest.fixture
 async def stopped(stack):
     stack.variables["PARTITIONS"] = 1
-    await brokers.publish(stack, *DELIVERIES)
+    await stack.publish(*DELIVERIES)
     worker = stack.launch("worker")
     await stack.ready(worker)
     await stack.settle()
@@ -67,7 +67,7 @@ async def has_faults(stack, worker, count):
 async def test_a_recreated_deliveries_topic_stops_the_worker_empty_or_refilled_until_that_is_accepted(stack, stopped):
     await brokers.recreate(stack, stack.topics.deliveries)
     assert f"{stack.topics.deliveries} ends at offset 0 but had reached 5" in await exit_message(stopped)
-    await brokers.publish(stack, *OTHERS, result(2, "Cancelada", "dce", "D0"), delivery(b"unreadable"))
+    await stack.publish(*OTHERS, result(2, "Cancelada", "dce", "D0"), delivery(b"unreadable"))
     assert "now names another event" in (words := await exit_message(stopped))
     assert "accept-loss --deliveries-recreated" in words
     assert len(await stack.documents()) == 5
@@ -88,12 +88,12 @@ async def test_a_recreated_deliveries_topic_stops_the_worker_empty_or_refilled_u
 
 async def test_a_topic_recreated_and_refilled_while_the_worker_is_paused_is_not_read_from_the_middle(stack):
     stack.variables |= {"PARTITIONS": 1, "SESSION_TIMEOUT": 45}  # so that no rebalance gives it away
-    await brokers.publish(stack, *DELIVERIES)
+    await stack.publish(*DELIVERIES)
     worker = stack.launch("worker")
     await stack.settle()
     worker.send(signal.SIGSTOP)
     await brokers.recreate(stack, stack.topics.deliveries)
-    await brokers.publish(stack, *OTHERS)
+    await stack.publish(*OTHERS)
     worker.send(signal.SIGCONT)
     await eventually(lambda: not worker.alive)
     assert "so it was recreated" in worker.log.splitlines()[-1]
@@ -104,10 +104,10 @@ async def test_deliveries_that_expire_after_they_took_effect_cost_nothing(stack,
     worker, topic = stopped, stack.topics.deliveries
     await brokers.expire(stack, topic)
     worker.start()
-    await brokers.publish(stack, *OTHERS[:4])
+    await stack.publish(*OTHERS[:4])
     await stack.settle()
     await brokers.expire(stack, topic)  # this time under the running worker
-    await brokers.publish(stack, *OTHERS[4:])
+    await stack.publish(*OTHERS[4:])
     await stack.settle()
     assert len(before := await stack.documents()) == 14
     assert worker.stop(signal.SIGTERM) == 0
@@ -167,7 +167,7 @@ async def test_a_recreated_topic_of_ours_stops_the_worker_until_it_is_rebuilt(st
 
 
 async def test_deleted_deliveries_that_were_never_processed_stop_the_worker_until_that_is_accepted(stack, stopped):
-    await brokers.publish(stack, *[result(2, "Cancelada", "dce", f"D{n}") for n in range(3)])
+    await stack.publish(*[result(2, "Cancelada", "dce", f"D{n}") for n in range(3)])
     await brokers.expire(stack, stack.topics.deliveries, 7)
     assert f"partition 0 of {stack.topics.deliveries} lacks offsets 5 to 6" in await exit_message(stopped)
     for wrong in ("0:5", "0:6-5", "0:5-8", "1:0-0"):

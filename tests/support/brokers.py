@@ -32,17 +32,8 @@ async def wait_for(bootstrap, log_file=None):
     await eventually(serves, timeout=400)
 
 
-async def publisher_of(stack):
-    """Sets the topics up if they are new."""
-    return await stack.publisher()
-
-
-async def publish(stack, *deliveries):
-    await stack.publish(*deliveries)
-
-
 async def write(stack, *outgoing):
-    async with await publisher_of(stack) as publisher:
+    async with await stack.publisher() as publisher:
         await publisher.send(outgoing)
 
 

@@ -29,12 +29,12 @@ class Consumer(driver.Consumer):
     async def seek_all(self, offsets: Mapping[TopicPartition, int]) -> None:
         """Fault: Faust seeks to commits only, and leaves a partition with no commit wherever it was."""
         await self._thread.with_client(
-            lambda client: [client.seek(place, offsets[place]) for place in client.assignment() & offsets.keys()]
+            lambda client: [client.seek(tp, offsets[tp]) for tp in client.assignment() & offsets.keys()]
         )
 
-    async def committed_offsets(self, places: Collection[TopicPartition]) -> dict[TopicPartition, Any]:
+    async def committed_offsets(self, tps: Collection[TopicPartition]) -> dict[TopicPartition, Any]:
         """With their metadata, which `committed` leaves out."""
-        return dict(await self._thread.with_client(lambda client: client._coordinator.fetch_committed_offsets(places)))
+        return dict(await self._thread.with_client(lambda client: client._coordinator.fetch_committed_offsets(tps)))
 
     def request_rebalance(self) -> None:
         self._thread.thread_loop.call_soon_threadsafe(self._thread._ensure_consumer()._coordinator.request_rejoin)

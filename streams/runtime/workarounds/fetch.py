@@ -35,8 +35,8 @@ async def fetch(client: Any, wanted: frozenset[TopicPartition], most: int) -> di
             more = await _arrived(client, wanted)
         if not more:
             break
-        for place, records in more.items():
-            fetched.setdefault(place, []).extend(records)
+        for tp, records in more.items():
+            fetched.setdefault(tp, []).extend(records)
             count += len(records)
             size += sum([len(record.value or b"") for record in records])
     if 0 < count < SMALL_FETCH:  # a prefetch would return with the very next record, and so keep each fetch small

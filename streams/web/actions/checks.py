@@ -17,7 +17,7 @@ from streams.queries import issuers
 from streams.queries.queries import Queries
 
 
-class Draft(NamedTuple):
+class CheckedAction(NamedTuple):
     """An action, less what every action of the request has alike."""
 
     app: str
@@ -25,16 +25,16 @@ class Draft(NamedTuple):
     fields: dict[str, Any]
 
 
-async def dismissals(queries: Queries, asked: Sequence[DismissalRequest]) -> list[Draft]:
+async def dismissals(queries: Queries, asked: Sequence[DismissalRequest]) -> list[CheckedAction]:
     listed = await queries.entries_of([one.subject for one in asked if one.subject])
     return [
         await (_entry(queries, one, listed.get(one.subject)) if one.subject else _letter(queries, one)) for one in asked
     ]
 
 
-async def voids(queries: Queries, asked: Sequence[VoidRequest]) -> list[Draft]:
+async def voids(queries: Queries, asked: Sequence[VoidRequest]) -> list[CheckedAction]:
     ours = {(app, issuer) for app, issuer in await queries.router.collect("own_issuers")}
-    aliases, drafts = await issuers.aliases(queries.router), []
+    aliases, checked = await issuers.aliases(queries.router), []
     for one in asked:
         app, issuer = one.app, one.issuer_tax_id
         if (app, issuer) not in ours:
@@ -46,23 +46,23 @@ async def voids(queries: Queries, asked: Sequence[VoidRequest]) -> list[Draft]:
                 raise RefusedError("number_used", str(used), f"number {used} is used, so it cannot have been voided")
         key = subjects.join(app, f"voided-{issuer}-{one.kind}-{one.series}-{one.first}")
         fields = one.model_dump(exclude={"app"}) | {"state": book.state, "key": key, "issuers": [issuer]}
-        drafts.append(Draft(app, actions.Voided, fields))
-    return drafts
+        checked.append(CheckedAction(app, actions.Voided, fields))
+    return checked
 
 
-async def expected(queries: Queries, asked: Sequence[ExpectationRequest], now: str) -> list[Draft]:
-    scope, drafts = await queries.scope_with_companies(), []
+async def expected(queries: Queries, asked: Sequence[ExpectationRequest], now: str) -> list[CheckedAction]:
+    scope, checked = await queries.scope_with_companies(), []
     for one in asked:
         company = stand_in_for(one.app, one.company_id)
         if not scope.has(one.app, company):
             message = f"this token sees no company {one.company_id} in the app {one.app}"
             raise RefusedError("not_found", one.company_id, message)
         fields = {"key": one.subject, "issuers": [company], "note": one.note, "submitted_at": one.submitted_at or now}
-        drafts.append(Draft(one.app, actions.Expected, fields))
-    return drafts
+        checked.append(CheckedAction(one.app, actions.Expected, fields))
+    return checked
 
 
-async def _entry(queries: Queries, asked: DismissalRequest, entry: State | None) -> Draft:
+async def _entry(queries: Queries, asked: DismissalRequest, entry: State | None) -> CheckedAction:
     subject = asked.subject or ""
     if entry is None:
         if await queries.document(subject) or await queries.actions_by("dismissals", "subject", [subject]):
@@ -79,10 +79,10 @@ async def _entry(queries: Queries, asked: DismissalRequest, entry: State | None)
         its_issuers = {issuer_of(document), *(issuer_in(other["access_key"]) for other in document["other_keys"])}
         covers |= attention.matters_of(document, int(time.time() * 1000))
     fields = {"key": subject, "issuers": sorted(filter(None, its_issuers)), "note": asked.note}
-    return Draft(app, actions.Dismissed, fields | {"why": entry["why"], "covers": sorted(covers)})
+    return CheckedAction(app, actions.Dismissed, fields | {"why": entry["why"], "covers": sorted(covers)})
 
 
-async def _letter(queries: Queries, asked: DismissalRequest) -> Draft:
+async def _letter(queries: Queries, asked: DismissalRequest) -> CheckedAction:
     name = asked.dead_letter or ""
     letters = [*map(orjson.loads, (await queries.dead_letters(DeadLetterFilters(app=asked.app, id=name))).items)]
     if not letters:
@@ -90,7 +90,7 @@ async def _letter(queries: Queries, asked: DismissalRequest) -> Draft:
     if len({letter["app"] for letter in letters}) > 1:
         raise RefusedError("invalid", "app", f"several apps have the dead letter {name}: give `app`")
     fields = {"key": letters[0]["key"], "issuers": [], "note": asked.note, "why": letters[0]["reason"]}
-    return Draft(letters[0]["app"], actions.LetterDismissed, fields | {"dead_letter": name})
+    return CheckedAction(letters[0]["app"], actions.LetterDismissed, fields | {"dead_letter": name})
 
 
 async def _state(queries: Queries, asked: VoidRequest) -> str:

@@ -73,13 +73,13 @@ class Desk:
         earlier = await self._expected_before(wanted) if name == "expected" else {}
         missing = {id: one for id, one in wanted.items() if id not in taken and id not in earlier}
         try:
-            drafts = await self._check(name, list(missing.values()), now) if missing else []
+            checked = await self._check(name, list(missing.values()), now) if missing else []
         except RefusedError:
             if len(await self._taken(name, request, digest)) > len(taken):  # by an earlier copy of this request
                 return await self.take(asked, idempotency_key)
             raise
         alike = {"request": request, "digest": digest, "by": self._caller}
-        made = [(one.app, one.type(id=id, **alike, **one.fields)) for id, one in zip(missing, drafts, strict=True)]
+        made = [(one.app, one.type(id=id, **alike, **one.fields)) for id, one in zip(missing, checked, strict=True)]
         await self._log.write([actions.delivery_of(app, action, now) for app, action in made])
 
         async def is_applied() -> bool:
@@ -113,7 +113,7 @@ class Desk:
             letter = key, action["dead_letter"]
             await _within(_SECONDS_FOR_A_LETTER, lambda: self._letters_are([letter], is_open=True))
 
-    async def _check(self, name: ListName, asked: list[Any], now: str) -> list[checks.Draft]:
+    async def _check(self, name: ListName, asked: list[Any], now: str) -> list[checks.CheckedAction]:
         if name == "expected":
             return await checks.expected(self._queries, asked, now)
         return await (checks.voids if name == "voids" else checks.dismissals)(self._queries, asked)
