@@ -32,7 +32,7 @@ check: lint quick-tests
 test: lint all-tests
 
 quick-tests: install
-	$(PYTEST) --numprocesses 3 -m 'not broker and not slow'
+	FEW_SEEDS=1 $(PYTEST) --numprocesses 3 -m 'not broker and not slow'
 
 # Most tests wait on real processes, so eight at a time pays even on two cores.
 all-tests: $(VENV)/kafka-classes.jsa

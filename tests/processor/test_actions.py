@@ -24,6 +24,7 @@ from tests.support.desk import (
     subject,
     void,
 )
+from tests.support.seeds import seeds
 from tests.support.table import TOPICS, CrashError, Table
 
 OPEN = {"N1": "open_rejection"}
@@ -221,7 +222,7 @@ async def test_a_late_copy_of_an_action_does_not_outlive_its_undoing(table):
     assert (await reasons(table), (await table.queries.actions("dismissals", ActionFilters())).items) == (OPEN, [])
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3))
 async def test_a_replay_a_restore_and_a_rebuild_with_crashes_give_the_same(table, tmp_path, seed):
     await play_events(table)
     await play_actions(table)

@@ -11,12 +11,13 @@ from tests.rules.folding import folded
 from tests.support import files
 from tests.support.build import ISSUER, at, key
 from tests.support.random_facts import RUNS, random_facts, with_files
+from tests.support.seeds import seeds
 from tests.support.table import CrashError, Table
 
 ARRIVAL = dict.fromkeys(("version", "updated_at", "status_since"))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", seeds(12))
 async def test_each_document_ends_as_the_fold_of_its_facts_and_no_version_is_rewritten(tmp_path, seed):
     chance, table = Random(seed), Table(tmp_path)
     documents = [random_facts(chance, "nfe" if n % 4 else None, name=f"D{n}", first_key=10 * n) for n in range(40)]
@@ -36,7 +37,7 @@ async def test_each_document_ends_as_the_fold_of_its_facts_and_no_version_is_rew
     assert any(versions[subject][-1]["status"] == "merged" for subject in keyed if subject in versions)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", seeds(4))
 async def test_files_and_undone_imports_end_as_if_only_what_stands_had_come(tmp_path, seed):
     chance, table, plain = Random(seed), Table(tmp_path / "any"), Table(tmp_path / "plain", partitions=1)
     issuers = [ISSUER, ISSUER, *(f"{n:014}" for n in range(1, 12))]

@@ -15,6 +15,7 @@ from streams.queries import books, closing, router, summaries
 from tests.support import files
 from tests.support.build import ISSUER, at, key, result, verdict
 from tests.support.desk import note, reasons, rejected, subject, void
+from tests.support.seeds import seeds
 from tests.support.table import Table
 
 MONTHS = {"2611": "2026-11", "2612": "2026-12", "2701": "2027-01"}
@@ -51,7 +52,7 @@ def keyed(n, issuer=ISSUER):
     return keyless(n, ChaveAcesso=key(n, "nfse", issuer))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", seeds(40))
 async def test_every_unused_number_is_in_exactly_one_month_and_every_used_key_in_its_own(table, seed):
     chance = Random(seed)
     outcomes = [*USED, "778 - Rejeicao", "778 - Rejeicao", "539 - Rejeicao"]
@@ -83,7 +84,7 @@ async def test_every_unused_number_is_in_exactly_one_month_and_every_used_key_in
         assert Counter(row["status"] for row in rows) == book["counts"]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", seeds(20))
 async def test_counts_and_amounts_are_those_of_the_months_rows_however_many_ids_have_a_key(table, seed):
     chance = Random(seed)
     for n in range(30):

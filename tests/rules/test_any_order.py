@@ -7,14 +7,14 @@ from fiscalstream.lifecycle.codes import Meaning
 from fiscalstream.models import FLAGS, STATUSES
 from tests.rules.folding import fact_of, folded
 from tests.support.random_facts import random_facts, with_files
+from tests.support.seeds import seeds
 
-SEEDS = range(1500)
 OF_FACTS = set(FLAGS) - {"unreadable_event"}
 
 
 def test_any_order_and_any_repetition_of_any_facts_give_one_document():
     flags, statuses = set(), set()
-    for seed in SEEDS:
+    for seed in seeds(1500):
         chance = Random(seed)
         deliveries = random_facts(chance)
         if seed % 4 == 0:
@@ -33,7 +33,7 @@ def test_any_order_and_any_repetition_of_any_facts_give_one_document():
 
 @pytest.mark.parametrize("kind", ["nfe", "nfce", "nfse"])
 def test_the_running_fold_shows_the_key_and_status_that_the_rules_give_when_read_literally(kind):
-    for seed in SEEDS[:600]:
+    for seed in seeds(600):
         deliveries = random_facts(Random(seed), kind, by_key=False)
         state = folded(deliveries)
         shown = state["access_key"] if state["issuer_tax_id"] else None

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from streams.runtime.assignment import Assignment, Report, acceptable_lag, assign
+from tests.support.seeds import seeds
 
 END = 1_000_000
 
@@ -84,7 +85,7 @@ class Group:
         assert set(self.warm_copies().values()) == {min(self.replicas + 1, len(self.given))}
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", seeds(60))
 def test_whatever_happens_warm_copies_are_preferred_and_kept_and_the_group_reaches_balance(seed):
     rng = random.Random(seed)
     group = Group("abc"[: rng.randint(1, 3)], rng.choice([1, 4, 8, 12, 31]), rng.choice([0, 1, 1, 2]))

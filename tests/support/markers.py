@@ -10,6 +10,7 @@ _SLOW_FIXTURES = {"browser", "libreoffice", "minio", "node", "postgres", "schema
 _BY_DIRECTORY = {"deploy": "slow"}
 # Their tests are long, and a backup asks about each consumer group that earlier tests have left on the broker.
 _EARLY_DIRECTORIES = {"backup", "stored"}
+# Those that need no broker, and yet take seconds. One that started last would leave the other workers idle.
 _LONG_FILES = {"test_any_order", "test_any_schedule", "test_books", "test_pages", "test_scope"}
 _OWN_BROKER, _LONG, _SINGLE, _QUICK = range(4)
 
