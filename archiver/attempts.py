@@ -19,7 +19,7 @@ from fiscalstream.settings import Settings
 _FINAL = ("forbidden", "not_found", "gone", "too_large", *checks.REASONS)
 REASONS = (*_FINAL, "host_not_allowed", "unreachable")
 _LONGEST_WAIT_SECONDS = 600
-_FAILURES_TO_REPORT = 3  # fewer pass within seconds, and are not worth a version of the document
+_FAILURES_TO_REPORT = 3  # fewer failed attempts take only seconds, and are not worth a new version of the document
 _FAILURES_TO_GIVE_UP = 15  # about an hour's worth, and only once the link has expired
 _STORAGE_PAUSE_SECONDS = 2
 _REPORTED_SECONDS = 3600  # for the workers to publish the outcome
@@ -36,7 +36,7 @@ class Attempts:
         self.is_writable = False  # as of the last write
 
     async def attempt(self, job: Job) -> float:
-        """Gives the seconds for which no other job of its host is to start."""
+        """Returns how many seconds to wait before starting another job on the same host."""
         try:
             report = await self._fetch(job.link)
         except DownloadError as error:

@@ -94,7 +94,7 @@ class Jobs:
         self._run("DELETE FROM jobs WHERE state = 'reported' AND due < ?", (now,))
 
     def first_offset(self, partition: int) -> int | None:
-        """Whoever reads the partition from here on finds all of its jobs again."""
+        """The offset to commit: reading the partition from here on finds all of its open jobs again."""
         ((offset,),) = self._run("SELECT min(offset) FROM jobs WHERE partition = ?", (partition,))
         return None if offset is None else int(offset)
 

@@ -41,7 +41,7 @@ class JobPositions(Positions):
 
     @property
     def is_member(self) -> bool:
-        """While it is not, a record may belong to the assignment before."""
+        """False until the assigned partitions are sought. Meanwhile a record may be from the previous assignment."""
         return self._next is not None
 
     @property
@@ -62,7 +62,10 @@ class JobPositions(Positions):
         return sum(max(0, end - self._next[n]) for n, end in self._ends().items()) if self._next else 0
 
     def has_caught_up(self) -> bool:
-        """With the topic as it was at the assignment. Until then, a later record may show that a job is done."""
+        """Whether it has read as far as the topic went at the assignment.
+
+        Until then, a later record may show that a job is done.
+        """
         if self._next is None:
             return False
         for n, end in self._ends().items():

@@ -56,7 +56,7 @@ class ActionRequest(BaseModel):
 
     @property
     def target(self) -> object:
-        """What it is about. Items of one request that are about the same make one action."""
+        """What the action applies to. Items of one request with the same target make one action."""
         return self.model_dump(exclude={"note", "version", "submitted_at"})
 
     @classmethod

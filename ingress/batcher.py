@@ -53,5 +53,6 @@ class Batcher(Generic[Item, Result]):
                 timer = loop.call_at(began + _GAP_SECONDS, self._is_due.set)
                 await self._is_due.wait()
                 timer.cancel()
-                if len(self._items) == 1:  # as from a sender that awaits each answer, which a gap would only slow
+                # A lone item may come from a sender that awaits each answer, which a pause would only slow down.
+                if len(self._items) == 1:
                     self._no_gap_until = began + _NO_GAP_SECONDS

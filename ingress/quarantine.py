@@ -58,7 +58,7 @@ class Quarantine(DiskQueue):
     FORMAT = 2
 
     def add(self, attempts: Sequence[Attempt]) -> list[Outcome | None]:
-        """On return each that is `kept` is synced. One that is `replayed` is refused, and None means no room."""
+        """On return, each attempt marked `kept` is on disk. `replayed` is a refusal, and None means no room."""
         with self._transaction():
             return [self._add(attempt) for attempt in attempts]
 

@@ -31,7 +31,7 @@ class Credentials:
         return signature.is_signed(self._secrets, delivery.timestamp, delivery.body, delivery.signature)
 
     def masked_for_quarantine(self, delivery: Delivery) -> Delivery:
-        """Masked, and such that `verified` will say of it what it would have said of the original.
+        """Masks the delivery so that `verified` gives the same verdict on it as on the original.
 
         For a delivery that has a valid signature or the token. The secret that verifies it signs the masked body.
         """

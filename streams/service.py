@@ -111,7 +111,7 @@ def _following(settings: Settings, consumer: Any, installation: Installation) ->
 
 
 def _allow_open_files() -> None:
-    """Each partition takes up to seven and each wait one, and the usual soft limit is 1,024."""
+    """Raises the limit on open files: a partition takes up to seven, a wait takes one, and the usual limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 

@@ -20,7 +20,7 @@ from fiscalstream.backup.manifest import FORMAT, Manifest, Partition, Segment
 from fiscalstream.errors import NeedsOperatorError
 from fiscalstream.storage import Storage
 
-# Is told the name of a stage, how many records that has in all, and how many more of them are done.
+# A progress callback. It takes a stage's name, the stage's total of records, and how many more are done.
 OnProgress = Callable[[str, int, int], None]
 _MANIFEST = re.compile(r"([0-9]{8}-[0-9]{8}T[0-9]{6}\.[0-9]{3}Z-[0-9a-f]{16})\.json")
 

@@ -121,7 +121,7 @@ async def _begun_restore(settings: Settings, admin: Any, reader: Any) -> dict[st
     except UnfinishedRestoreError as unfinished:
         return unfinished.first_record
     except NeedsOperatorError:
-        pass  # what is left of an installation is no less in use
+        pass  # an installation that has lost some topics still counts as in use
     raise NeedsOperatorError(
         f"{settings.topic_prefix} is in use, and a restore fills only empty topics: set another {PREFIX}TOPIC_PREFIX, "
         f"or stop the services, {_OR_START_ANEW}"

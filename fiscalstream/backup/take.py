@@ -77,7 +77,7 @@ async def _newest(repository: Repository, names: list[str], *, skip_damaged: boo
 
 
 def _require_same_history(last: Manifest, installation: Installation, url: str) -> None:
-    """A restore takes the newest backup, so one URL serves one installation, and its successor once it is lost."""
+    """A restore takes the newest backup. So a URL holds one installation's backups, until that is lost and replaced."""
     if last.installation != installation.id:
         raise NeedsOperatorError(f"{url} holds the backups of another installation: give this one its own URL")
     restored_at = installation.steps[-1].at if installation.steps else 0
@@ -151,7 +151,10 @@ class _Copier:
         )
 
     def _sift(self, tp: TopicPartition, fetched: Fetched, position: int) -> tuple[bytes, batches.Batch | None, int]:
-        """The batches below the cut, less transactions' markers and what was aborted; the last; the offset reached."""
+        """Returns the batches to keep, the last batch and the offset reached.
+
+        Those to keep are below the cut, and are neither a transaction's marker nor aborted.
+        """
         end, last = self._cut.ends[tp], None
         kept: list[bytes] = []
         aborted = sorted(fetched.aborted, key=lambda transaction: -transaction[1])

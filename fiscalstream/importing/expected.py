@@ -30,7 +30,7 @@ class EntryReader:
     id_pattern: re.Pattern[str] | None = None
     """What every id looks like. One that matches is never taken for a spreadsheet's damage."""
     is_day_first: bool = False
-    """Known of the whole list. A date such as 31/12/2026 shows it too."""
+    """Whether the day comes first in this list's dates. A date such as 31/12/2026 also shows that."""
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
     _doubtful_date: str | None = field(default=None, init=False)
 

@@ -14,7 +14,7 @@ class Format(NamedTuple):
     name: str
     fix: str = "give XML, JSON or JSON Lines files, or folders and ZIPs of them"
     may_hide_documents: bool = False
-    """Then it is an error even in a folder or a ZIP, where any other format that we do not read is just skipped."""
+    """If so, it is an error even in a folder or a ZIP, where other unreadable formats are just skipped."""
 
 
 XML, JSON, ZIP, TEXT, EMPTY = map(Format, ("XML", "JSON", "ZIP", "text", "empty"))

@@ -23,7 +23,7 @@ def damage_to(text: str) -> str | None:
 
 
 def may_be_rounded(text: str) -> bool:
-    """One true number of 16 digits in ten looks like this too."""
+    """This is only a suspicion: one genuine number of 16 digits in ten looks like this too."""
     return len(text) > _EXACT_DIGITS and text.isdecimal() and not text[_EXACT_DIGITS:].strip("0")
 
 

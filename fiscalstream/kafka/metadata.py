@@ -57,7 +57,10 @@ _ID = ("id_high", Int64), ("id_low", Int64)
 
 
 class _MetadataResponseV10(Response):  # type: ignore[misc]
-    """About one topic, and only as far as its partitions: a worker asks in each batch, and they are most of it."""
+    """The answer about one topic, without its partitions.
+
+    A worker asks in each batch, and decoding the partitions would take most of the time.
+    """
 
     API_KEY, API_VERSION = 3, 10
     SCHEMA = Schema(

@@ -57,9 +57,9 @@ class Publisher:
             raise TryAgainError(f"Kafka did not confirm a write to {topic}: {describe(error)}") from None
 
     async def check_topic(self) -> None:
-        """Raises TryAgainError if deliveries is not the topic that the first call found. A silent Kafka passes.
+        """Raises TryAgainError if deliveries was deleted since the first call. It passes if Kafka does not answer.
 
-        A write names its topic by name alone, so it would land in the middle of a restore.
+        A write names its topic by name alone, so without this check it could land in the middle of a restore.
         """
         topic = self.installation.topics.deliveries
         with suppress(*KAFKA_TROUBLE):

@@ -8,14 +8,15 @@ from fiscalstream.lifecycle import books, deadlines
 from fiscalstream.lifecycle.fields import State, is_denied
 from fiscalstream.times import month_in_sao_paulo, to_millis
 
-OLD_AFTER = 7 * 24 * 3_600_000  # at its import. A younger matter may be one that an outage had kept from us
+# The age at import from which a matter is not listed. A younger one may have been hidden by an outage.
+OLD_AFTER = 7 * 24 * 3_600_000
 _LIVE = ("authorized", "cancel_pending")
 
 
 class Need(NamedTuple):
-    why: str | None  # None where only the clock can give it a reason
+    why: str | None  # None if the reason depends on the time of the query
     since: int
-    due: int | None = None  # less the offline limit, which is a setting, so a query adds it
+    due: int | None = None  # without the offline limit: that is a setting, so each query adds it
     is_offline: bool = False  # it becomes `offline_overdue` by the clock, so a query decides that too
     is_rejection: bool = False  # it ends once its number is voided, or authorized under another id: see `settles`
     xml_due: int | None = None  # from then on it is `xml_missing`
@@ -39,7 +40,7 @@ def need_of(document: State, dismissed: Collection[str] = ()) -> Need | None:
 
 
 def matters_of(document: State, now: int) -> set[str]:
-    """All that a dismissal at this time puts aside. These names are stored, and any other matter is a new reason."""
+    """The matters that a dismissal at this time covers. These names are stored. Any other matter is a new reason."""
     need = _need_by_status(document)
     missing = {matter for matter, one in _missing_xml(document).items() if to_millis(one["due_at"]) <= now}
     return missing | _matters_of_status(document, need) if need else missing

@@ -30,13 +30,13 @@ class Block:
         self.used: defaultdict[str, int] = defaultdict(int)  # by month
         self.tried: defaultdict[str, int] = defaultdict(int)  # by month, those that were rejected
         self.all_used = 0
-        self.shared = 0  # used by several entries, which may be of one key
+        self.shared = 0  # numbers that several entries use, possibly under one key
         self.doubtful = 0
         self.keys: Counter[Heading] = Counter()
         self.amounts: defaultdict[Heading, Decimal] = defaultdict(Decimal)
 
     def add_entries(self, entries: Iterable[Sighting]) -> None:
-        """All that one partition has, since a document's later entry may settle its earlier one."""
+        """Give it all of one partition's entries at once, since a document's later entry may settle its earlier one."""
         groups = defaultdict[tuple[str, str], list[Sighting]](list)
         for one in entries:
             groups[one.month, one.standing].append(one)
@@ -115,7 +115,8 @@ class MonthSummary:
     gaps: ranges.Ranges = field(default_factory=list)
     doubtful: ranges.Ranges = field(default_factory=list)
     voided: ranges.Ranges = field(default_factory=list)
-    rejected: ranges.Ranges = field(default_factory=list)  # the gaps that were tried, voided since or not
+    # The gaps that had a rejected attempt, whether or not they were voided since.
+    rejected: ranges.Ranges = field(default_factory=list)
 
     @property
     def is_empty(self) -> bool:

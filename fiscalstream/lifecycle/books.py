@@ -30,7 +30,7 @@ ATTEMPT = "attempt"  # rejected
 DOUBTFUL = "doubtful"  # rejected because SEFAZ may hold the number
 NOT_FOUND = "not_found"  # a check has settled that SEFAZ does not hold this key
 DENIED = "denied"  # rejected in the one way that uses up the number
-TEST = "test"  # of the test environment. It tells whose its issuer is, and no query of numbers sees it
+TEST = "test"  # a note of the test environment. It links an issuer to a company, but counts in no book
 UNUSED = (ATTEMPT, DOUBTFUL, NOT_FOUND)
 _STANDING_OF: dict[Meaning | None, str] = {
     Meaning.KEY_EXISTS: DOUBTFUL,
@@ -50,7 +50,7 @@ class BookId(NamedTuple):
 
     @property
     def name(self) -> str:
-        """It sorts as books are listed. The series comes last, since it may hold anything."""
+        """The stored name, which sorts as books are listed. The series comes last, since it is free text."""
         return f"{subjects.join(self.app)}/{self.issuer}/{self.kind}/{self.state}/{self.series:>5}"
 
     @classmethod

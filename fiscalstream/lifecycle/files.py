@@ -76,12 +76,12 @@ class Files:
         return not has_results and bool(self.events) and all(is_test for is_test, _, _ in self.events)
 
     def standing(self, *, has_results: bool) -> Standing | None:
-        """The furthest that an imported file proves. A download moves no status, since its event has done that."""
+        """The latest stage that an imported file proves. A download changes no status: its event has done that."""
         steps = ((_STEPS.get(held.file["proves"]), held.order) for held in self._proofs(has_results))
         return max(((step.stage, order, step) for step, order in steps if step), default=None)
 
     def fields(self, *, has_results: bool) -> Json:
-        """Those that imported files give, for where no event does."""
+        """The fields that imported files give. They count only where no event gives them."""
         found: Json = {}
         for held in sorted(self._proofs(has_results), key=lambda held: held.rank):
             found |= held.fields
@@ -106,7 +106,7 @@ class Files:
         if report.is_final:
             self.tried.add((report.file, report.link))
         if report.file == "xml":
-            # A host that is not allowed will not pass by itself, though its link is tried again once it is allowed.
+            # A host that is not allowed needs an operator at once, although its link is tried again once it is allowed.
             due = at if report.is_final or report.why == "host_not_allowed" else at + _PATIENCE_MILLIS
             first, first_due, last = self.refused or (at, due, (at, report.why))
             self.refused = min(first, at), min(first_due, due), max(last, (at, report.why))
@@ -141,7 +141,7 @@ def _worth(file: Json) -> tuple[int, bool]:
 def _archived(
     fact: Fact, report: FileHeld | NoteImported | EventImported, about: Json, fields: Json, contents: Contents | None
 ) -> _ArchivedFile:
-    """After its worth, the latest download ranks first. Imports do not rank by time, so a second run changes nothing.
+    """Among equally good files, the latest download wins. Imports do not rank by time, so a rerun changes nothing.
 
     Of two reports of one file the later counts, since the app's environment may have been corrected.
     """

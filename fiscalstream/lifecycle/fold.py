@@ -98,7 +98,7 @@ class DocumentFold:
         return key in self._aggregates and self._aggregates[key].best is not None
 
     def unclaimed_keys(self) -> set[str]:
-        """Those that an NF-e's results named under rules by which they made no claim."""
+        """The keys that an NF-e's results named under earlier rules, which made no claim for them."""
         return (
             set(filter(self.names, self._aggregates.keys() - self._claimed)) if self._names["kind"] == "nfe" else set()
         )
@@ -199,7 +199,10 @@ def names_key(fact: Fact) -> bool:
 
 
 def claims_key(kind: str, fact: Fact) -> bool:
-    """Whether it always does. A document of another kind claims its key only where imported files may be waiting."""
+    """Whether the fact always claims its key, as an NF-e's does.
+
+    A document of another kind claims its key only where imported files may be waiting.
+    """
     return kind == "nfe" and names_key(fact)
 
 

@@ -36,7 +36,7 @@ class Contents(_Part):
 
     status: Literal["authorized", "denied", "canceled"] | None  # what its protocol proves, if it has one
     signature: Signature
-    is_test: bool  # of the test environment, in an app that is not
+    is_test: bool  # a file of the test environment, in a production app
     total: Text | None
     taxes: dict[str, Text]
     direction: Literal["entry", "exit"]

@@ -8,7 +8,7 @@ VALID = ("authorized", "cancel_pending", "contingency_pending")
 
 
 class Totals:
-    """Of the keys of one series and direction, since an entry is no sale. Only valid keys add their amounts."""
+    """The totals of one series and direction: an incoming note is not a sale. Only valid keys add their amounts."""
 
     def __init__(self) -> None:
         self.statuses: Counter[str] = Counter()

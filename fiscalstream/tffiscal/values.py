@@ -74,7 +74,8 @@ def parse_exactly(body: bytes) -> Json:
 def _checked(parsed: object, body: bytes) -> Json:
     if type(parsed) is not dict:
         raise UnreadableError(Why.NOT_AN_OBJECT)
-    is_flat = body.find(b"{", 1) < 0 and b"[" not in body  # as a result is. Looking is quicker than counting
+    # Results are flat objects. Seeing that is quicker than measuring the depth.
+    is_flat = body.find(b"{", 1) < 0 and b"[" not in body
     if not is_flat and body.count(b"{") + body.count(b"[") > limits.NESTING:
         level: list[Any] = [parsed]
         for _ in range(limits.NESTING):

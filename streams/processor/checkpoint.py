@@ -27,9 +27,9 @@ class Checkpoint:
     # As they stood when the partition was opened.
     losses: Losses = field(default_factory=Losses)
     # The offsets, as rows have them, of deliveries that are gone and whose outputs may never have been sent.
-    # Their rows stand in for them, and nothing is confirmed until that is done.
+    # They are replayed from their rows, and no offset is confirmed until that is done.
     unsent: range = range(0)
-    # Whether the start is a worker's own commit. If not, a delivery with no row is taken to have needed none.
+    # Whether the start offset is a worker's own commit. If not, a missing delivery with no row is assumed to need none.
     is_committed: bool = False
 
     def metadata(self) -> str:
@@ -59,7 +59,7 @@ def resume(
     ends: dict[TopicPartition, int],
     losses: Losses,
 ) -> Checkpoint:
-    """Raises NeedsOperatorError where a topic lacks something that the worker needs, or is known to have had."""
+    """Raises NeedsOperatorError if a topic has lost records that the worker needs, or is shorter than it once was."""
     offset, metadata = committed or (0, "")
     about, topic_id = _parsed(metadata), losses.topic_ids.get(topics.deliveries, "")
     known: dict[str, int] = about.get("ends", {})

@@ -14,7 +14,7 @@ from streams.store.row import REPEAT, UNDONE, RowType
 
 
 def apply_fact(record: InputRecord, state: KeyState, fact: Fact, row_type: RowType, name: str) -> Write | Duplicate:
-    """Of two bodies under one name the first stands. Raises UnreadableError if they state different things."""
+    """Of two bodies with one event id, the first counts. Raises UnreadableError if they state different things."""
     if (row_type, name) in state.seen:
         return repeated(fact, state.seen[row_type, name])
     check_limits(state, fact)

@@ -91,7 +91,7 @@ def undo(record: InputRecord, state: KeyState, name: str) -> Write | Ignore:
 
 
 def broadcast(row: Row, partitions: int) -> Iterator[tuple[str, Row, Hop]]:
-    """A record is always in its key's partition, so each copy gets a key that is."""
+    """Every record must be in its key's partition, so each copy gets a key that hashes to its own partition."""
     hop, reached = Hop(HopKind(row.reason), row.subject), set[int]()
     for key in (f"{row.subject}~{n}" for n in count()):
         if (partition := partition_for(key.encode(), partitions)) not in reached:

@@ -14,7 +14,7 @@ from fiscalstream.lifecycle.reports import EventImported, NoteImported
 from fiscalstream.times import from_millis
 from streams.store.row import Row, RowType
 
-_WORTH_CACHING = 8  # rows. A smaller state is quicker to fold again than to keep.
+_WORTH_CACHING = 8  # rows. A smaller state is quicker to fold again than to cache.
 _CACHED_ROWS = limits.EVENTS_PER_DOCUMENT * 3 // 2
 
 
@@ -41,7 +41,7 @@ class KeyState:
         for row in rows:
             try:
                 self.apply(row)
-            except Exception as fault:  # in the rules: it must cost this key's events, and stop nothing else
+            except Exception as fault:  # a bug in the rules must affect only this key's events
                 self._fault = fault
             published = row if row.record else published
         self.last = published.document() if published else None
@@ -122,7 +122,10 @@ class KeyState:
         return with_unreadable_event(document) if document and self.is_held else document
 
     def publish(self, row: Row, document: State | None, cause: events.Cause | None = None) -> None:
-        """Gives the row the next version's record, if `document` differs from the last. By default it is the cause."""
+        """Attaches the next version's record to the row, if `document` differs from the last version.
+
+        By default the row itself is named as the cause.
+        """
         if document is None:
             return
         cause = cause or events.Cause(row.event_id, row.event_type, row.delivery.origin)

@@ -39,7 +39,7 @@ def _others(installation: Installation, store: PartitionStore, row: Row, state: 
 def _hops(
     installation: Installation, store: PartitionStore, row: Row, state: KeyState
 ) -> Iterator[tuple[str, Row, Hop]]:
-    """Each with the key that it goes to, and the row whose delivery it carries."""
+    """The hops to send, each with its target key and the row whose delivery it carries."""
     claimants = [claimant for offset, claimant in state.claimants if offset < row.offset]
     match row.type:
         case "pending":

@@ -152,7 +152,7 @@ class Pipeline:
         return inputs
 
     def _jump(self, partition: int, offset: int) -> None:
-        """Returns only where the worker can do without the offsets before this one."""
+        """Raises unless the worker can go on without the offsets before this one."""
         topic, point = self.installation.topics.deliveries, self.checkpoints[partition]
         if offset < point.expected:
             raise checkpoint.recreated(
@@ -164,7 +164,7 @@ class Pipeline:
             )
 
     def _unconfirmed(self, processor: Processor, inputs: list[InputRecord]) -> list[InputRecord]:
-        """The others are read only to be compared with their rows."""
+        """Returns the records that are not confirmed yet. The others are only compared with their rows."""
         confirmed = {n: 0 if at.unsent else at.losses.offset_base + at.confirmed for n, at in self.checkpoints.items()}
         for record in inputs:
             if record.offset < confirmed[record.partition]:

@@ -56,7 +56,7 @@ class WriteBatch:
         self._marks[partition, name], self.has_marks = at, True
 
     def discard_state(self, record: InputRecord) -> None:
-        """For a state that has taken in a row which will not be written. It is folded again when next needed."""
+        """Drops a state that has taken in a row which will not be written. It is folded again when next needed."""
         self.states.pop(record.key, None)
         self._discarded.add(record.key)
 

@@ -19,7 +19,7 @@ from streams.queries.stored_books import StoredBook, numbers_of, stored_books
 from streams.queries.summaries import summary_of
 from streams.queries.views.base import as_json
 
-_ROWS_PER_TURN = 64  # a millisecond or two of the loop, of which a batch of deliveries needs a dozen turns
+_ROWS_PER_TURN = 64  # then it yields to the event loop, so that an export delays deliveries by 1 or 2 ms a turn
 _NAMES = ("subject", "app", "kind", "company_id", "id", "version", "updated_at")
 
 
@@ -32,7 +32,7 @@ async def summaries(router: Views, month: str, wanted: BookFilters) -> Listing:
 async def page_of_summaries(
     router: Views, month: str, wanted: BookFilters
 ) -> tuple[list[tuple[StoredBook, MonthSummary, list[State]]], str | None]:
-    """A page of the books that have something in the month, each with what `summary_of` gives. And the next cursor."""
+    """A page of the month's books, each with its summary and its voids, and the cursor of the next page."""
     found: list[tuple[StoredBook, MonthSummary, list[State]]] = []
     (last,) = cursors.read("books", wanted.cursor, str) or [""]
     async for book in stored_books(router, month, wanted, after=last):
@@ -56,7 +56,7 @@ async def rows(router: Views, month: str, wanted: IssuerFilters) -> AsyncIterato
 
 
 async def voids(router: Views, month: str, wanted: IssuerFilters) -> AsyncIterator[State]:
-    """Each range with a number that the month's books list as voided: as the view gives it, and its `app`."""
+    """Each void that covers a number of the month's books: the row of the view `voids`, and its `app`."""
     async for book in stored_books(router, month, wanted):
         if book.has_voids:
             summary, found = await summary_of(router, book, month)
@@ -83,7 +83,10 @@ def as_book(book: StoredBook, summary: MonthSummary) -> dict[str, Any]:
 
 
 def row(book: BookId, one: Sighting) -> State:
-    """For a key that the document does not show: the document's names, and what is known of that key."""
+    """The document itself, if it shows this key.
+
+    Otherwise a blank document, with its identity and what is known of the key.
+    """
     document: State = orjson.loads(one.more)
     is_shown = document["access_key"] == one.key if one.key else one.standing != DENIED
     if is_shown:

@@ -23,8 +23,8 @@ Matches = Callable[[State, float], Awaitable[bool]]  # takes a document, and whe
 
 _RECENT_RECORDS, _RECENT_RECORD_BYTES = 2000, 8192
 _COMPRESSION = 4  # about
-_FILL_SECONDS = 1  # after which a page that has something is given, full or not
-# A reader that is woken pauses for up to this times the number of readers, so that many cannot slow the stream.
+_FILL_SECONDS = 1  # after this long, a page that is not empty is returned even if it is not full
+# A woken reader pauses for a random time, of up to this for each reader, so that many readers cannot slow the stream.
 _PAUSE_SECONDS_A_READER = 0.001
 
 
@@ -42,7 +42,7 @@ class Change:
 
 
 def _document_in(value: bytes) -> State | None:
-    """None for a record that a stranger wrote. Ours are one line of JSON."""
+    """None for a record that another program wrote. Ours are one line of JSON."""
     try:
         return None if b"\n" in value or b"\r" in value else with_defaults(orjson.loads(value)["data"]["document"])
     except (ValueError, KeyError, TypeError):
@@ -75,7 +75,7 @@ class Changes:
             yield Reader(self, listener, matches, start, ends)
 
     async def read(self, partition: int, offset: int, most_bytes: int) -> Iterable[Change]:
-        """At least one, from an offset below the partition's end."""
+        """At least one change, from `offset` on. That offset must be below the partition's end."""
         recent: list[Change] = []
         while change := self._recent.get((partition, offset + len(recent))):
             recent.append(change)
@@ -136,7 +136,7 @@ class Reader:
                 return page
 
     def _partitions_in_turn(self) -> Iterator[int]:
-        """Each once. A page that fills up leaves the turn to the next, so that a busy partition starves no other."""
+        """Round robin. The next page starts at the next partition, so that a busy partition starves no other."""
         for _ in self._ends:
             partition = self.cursor.turn % len(self._ends)
             self.cursor.turn = partition + 1

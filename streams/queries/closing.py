@@ -24,7 +24,7 @@ from streams.queries.stored_books import StoredBook, numbers_of, stored_books
 from streams.queries.views.base import as_json
 
 _DOCUMENTS_AT_ONCE = 1000
-_MOST_UNUSED, _LEAST_UNUSED = 100, 10  # ranges: of all books together, and of each however many there are
+_MOST_UNUSED, _LEAST_UNUSED = 100, 10  # ranges shown: the most for all books together, and the least for each book
 _Cause = Literal["never_seen", "rejected", "doubtful", "voided"]
 
 
@@ -61,7 +61,7 @@ class BookDetail(Book):
     """By direction, the sum over the valid keys whose XML is held."""
     without_xml: int
     unused: list[Unused]
-    """The first of them. Where not all fit, the voided ones make way."""
+    """The first ranges. If not all fit, the voided ones are left out."""
     more_unused: int
     void_by: Time | None
 
@@ -126,7 +126,7 @@ async def _rows(router: Views, found: list[tuple[BookId, Sighting]]) -> list[str
 async def _unused(
     router: Views, book: StoredBook, summary: MonthSummary, voids: list[State], most: int
 ) -> tuple[list[Unused], int]:
-    """Those to show, and how many more there are. A number that was tried stands alone, with its documents."""
+    """The ranges to show, and how many more there are. Each rejected number is listed alone, with its documents."""
     rejected = ranges.without(summary.rejected, summary.voided)
     never_seen = ranges.without(summary.gaps, rejected)
     found = [_Range(first, last, "never_seen") for first, last in never_seen[:most]]

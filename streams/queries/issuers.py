@@ -11,7 +11,7 @@ from streams.queries.scope import Scope
 
 
 async def companies_under(router: Views, issuer: str) -> list[str]:
-    """Those for which no other issuer is known, as `books.stand_in_for` names them."""
+    """The companies whose only known issuer is this one, as `books.stand_in_for` names them."""
     companies = {company for (company,) in await router.collect("companies_of", issuer=issuer)}
     return sorted(await _sole_issuers(router, companies))
 
@@ -25,14 +25,14 @@ async def with_companies(router: Views, scope: Scope) -> Scope:
 
 
 class SoleIssuers:
-    """For a worker's readers of the change feed, so that many of them ask about one change only once."""
+    """A cache that the readers of the change feed share, so that one change costs one query for all of them."""
 
     def __init__(self) -> None:
         self._known: dict[str, tuple[float, str | None]] = {}  # by company: when it was asked, and the answer
         self._lock = asyncio.Lock()
 
     async def of(self, router: Views, company: str, since: float) -> str | None:
-        """As it was known at that monotonic time, or later."""
+        """The company's only issuer, from a query made at the monotonic time `since` or later."""
         async with self._lock:
             if company not in self._known or self._known[company][0] < since:
                 asked_at, found = time.monotonic(), await _sole_issuers(router, {company})
@@ -54,12 +54,12 @@ class Aliases:
             self._names[target].add(name)
 
     def names_of(self, name: str) -> list[str]:
-        """All under which the numbers of this book, or of the one that it counts in, are stored."""
+        """All names under which this book's numbers are stored. For an alias, those of the book that it counts in."""
         target = self._targets.get(name, name)
         return sorted({target, *self._names.get(target, ())})
 
     def books_of(self, month: str) -> set[str]:
-        """Those that documents with no issuer count in, in that month."""
+        """The books in which the month's documents with no issuer count."""
         return {self._targets[name] for name, touched in self._stored if touched == month}
 
 
@@ -69,7 +69,7 @@ async def aliases(router: Views) -> Aliases:
 
 
 async def _sole_issuers(router: Views, companies: set[str]) -> dict[str, tuple[str, str]]:
-    """By company: its issuer, and its state where it has just one of those too."""
+    """For each company with just one issuer: that issuer, and its state if there is just one."""
     known: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
     for company, issuer, state in await router.collect("issuers_of", companies=list(companies)) if companies else ():
         known[company].add((issuer, state))

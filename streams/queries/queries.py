@@ -102,7 +102,7 @@ class Queries:
         return keys.most_cautious(filter(None, await self.router.collect("key_statuses", key=access_key, app=app)))
 
     async def known_keys(self, app: str | None, access_keys: list[str]) -> list[State]:
-        """Those that some document has, in the shape of `fiscalstream.models.KnownKey`."""
+        """The given keys that some document has, in the shape of `fiscalstream.models.KnownKey`."""
         with_id, held = set(), defaultdict[str, list[State]](list)
         found = await self.router.collect("known_keys", wanted=access_keys, app=app) if access_keys else []
         for key, has_id, its_files in found:
@@ -118,7 +118,7 @@ class Queries:
         return [file for known in await self.known_keys(app, [access_key]) for file in known["files"]]
 
     async def own_issuers(self, app: str | None) -> list[str]:
-        """Those with results of their own, or named by an import."""
+        """The issuers that have results, or that an import named as the company's own."""
         return sorted({issuer for of, issuer in await self.router.collect("own_issuers") if app in (None, of)})
 
     async def imports(self, app: str | None) -> list[State]:

@@ -22,7 +22,7 @@ PEER_PATH = "/internal/views/"
 _PEER_SECONDS = 8
 _STREAM_PAGE = 2000
 _WAIT_SECONDS = 5  # for partitions that are moving
-_RETRIES_A_SECOND = 300  # about, of all waiting queries together, so that they do not slow a failover down
+_RETRIES_A_SECOND = 300  # roughly, for all waiting queries together, so that they do not slow a failover down
 
 
 class _LastingError(TryAgainError):
@@ -48,7 +48,7 @@ class Views(ABC):
 
     @abstractmethod
     async def page(self, view: str, after: Position | None, limit: int, *, about: str | None = None, **of: Any) -> Page:
-        """Of a list view. It may hold more than `limit` when several workers answer, or none where few rows match."""
+        """A page of a list view. It may exceed `limit` if several workers answer, or be empty if few rows match."""
 
     async def pages(
         self, view: str, after: Position | None = None, **of: Any
@@ -106,7 +106,7 @@ class Router(Views):
         return answers
 
     def _shards(self, partitions: Iterable[int]) -> dict[str | None, list[int]]:
-        """Each partition under exactly one worker's URL, or under None if it is ours."""
+        """Groups the partitions by their owner's URL. This worker's are under None."""
         membership, ours = self._membership, self._membership.assignment.actives
         if not membership.is_in_group:
             raise _LastingError(membership.why_unavailable())

@@ -38,7 +38,7 @@ class Scope:
         return self.issuers is None or issuer_in(key) in self.issuers
 
     def has_action(self, app: str, issuers: list[str]) -> bool:
-        """One that is about no issuer, such as a dead letter's dismissal, takes a token that sees them all."""
+        """An action about no issuer, such as a dead letter's dismissal, needs a token that sees all issuers."""
         return all(self.has(app, issuer) for issuer in issuers) if issuers else self.has(app, None)
 
     def has_book(self, name: str) -> bool:
@@ -46,7 +46,7 @@ class Scope:
         return self.has(book.app, book.issuer)
 
     def has_document(self, document: State) -> bool:
-        """A document is shown whole or not at all, so one with keys of several issuers takes them all."""
+        """A document is shown whole or not at all, so the scope must include the issuer of each of its keys."""
         others = document["other_keys"]
         return self.has(document["app"], issuer_of(document)) and all(self.has_key(o["access_key"]) for o in others)
 

@@ -62,7 +62,7 @@ async def totals(router: Views, **of: Any) -> tuple[Counter[str], Counter[str]]:
 
 
 async def completed(router: Views, items: list[Any]) -> list[str]:
-    """Takes entries as JSON, each with its link. Gives every failed e-mail its document."""
+    """Fills in the document of each failed e-mail's entry. `items` are pairs of an entry as JSON and its link."""
     entries: list[str] = [entry for entry, _ in items]
     for some in _in_parts({n: Email(*link["email"]) for n, (_, link) in enumerate(items) if "email" in link}):
         pages = [page async for page in router.pages("documents", filters={"id": _ids(some.values())})]
@@ -85,7 +85,7 @@ async def clashes(router: Views) -> list[Any]:
 
 
 async def _open_rejections(router: Views, groups: list[_Rejections]) -> list[list[bool]]:
-    """For each of each group, whether it still needs somebody."""
+    """For each number of each group, whether its rejection still needs attention."""
     if not groups:
         return []
     names_of = cache((await issuers.aliases(router)).names_of)

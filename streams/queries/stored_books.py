@@ -22,7 +22,10 @@ class StoredBook(NamedTuple):
 
 
 async def stored_books(router: Views, month: str, wanted: IssuerFilters, after: str = "") -> AsyncIterator[StoredBook]:
-    """A series with no result may be a supplier's. It is left out, unless it was imported and its issuer is ours."""
+    """The month's books.
+
+    A series with no result may be a supplier's, so it is left out unless it was imported and its issuer is ours.
+    """
     if not re.fullmatch(MONTH, month):
         raise BadRequestError("the month must be written as YYYY-MM, such as 2026-12")
     aliases = await issuers.aliases(router)
@@ -40,7 +43,7 @@ async def stored_books(router: Views, month: str, wanted: IssuerFilters, after: 
 
 
 async def numbers_of(router: Views, book: StoredBook, view: str, **of: Any) -> AsyncIterator[list[list[Sighting]]]:
-    """Pages of numbers, each with all its entries. Only those with no number may be split between pages."""
+    """Pages of the book's entries, grouped by number. Only the group with no number may span pages."""
     unfinished: list[Sighting] = []
     async for page in router.pages(view, None, names=book.names, low=book.low, high=book.high, **of):
         found = unfinished + [Sighting._make((*position, more)) for position, more in page]

@@ -13,7 +13,7 @@ _WINDOW = 128  # blocks from each partition at a time
 
 
 async def summary_of(router: Views, book: StoredBook, month: str) -> tuple[MonthSummary, list[State]]:
-    """With the voided ranges that may concern it."""
+    """The month's summary, and the voided ranges that may overlap it."""
     first, last = book.low // blocks.SIZE, book.high // blocks.SIZE
     before = await router.collect("number_before", names=book.names, number=first * blocks.SIZE)
     summary = MonthSummary(month, book.id.has_gaps, max(before, default=None))
@@ -37,7 +37,11 @@ async def summary_of(router: Views, book: StoredBook, month: str) -> tuple[Month
 
 
 async def _blocks(router: Views, names: list[str], first: int, last: int, apart: set[int]) -> list[Block]:
-    """Where entries share a number, they may be of one key. It then asks again, for those entries too."""
+    """Adds up all partitions' summaries of these blocks.
+
+    Entries that share a number may be of one key, which must count once. So it asks again, with those numbers in
+    `apart`.
+    """
     whole: dict[int, Block] = {}
     entries = defaultdict[int, list[Sighting]](list)
     for index, part in await router.collect("number_blocks", names=names, first=first, last=last, apart=sorted(apart)):
@@ -54,5 +58,5 @@ async def _blocks(router: Views, names: list[str], first: int, last: int, apart:
 
 
 def _merit(void: State) -> tuple[int, str, str]:
-    """Of two voids of one range, that with the better XML is shown."""
+    """A sort key: of two voids of one range, the one with the more trustworthy XML is shown."""
     return files.trust(void["signature"]), void["sha256"] or "", void["action"] or ""

@@ -9,7 +9,7 @@ from fiscalstream.errors import FiscalstreamError, TryAgainError
 from streams.queries.topic_reader import Record, TopicReader
 
 _START_SECONDS = 10
-_IDLE_SECONDS = 60  # with no listener, after which the topic is no longer fetched
+_IDLE_SECONDS = 60  # after this long with no listener, the topic is no longer fetched
 
 
 class Listener:

@@ -67,7 +67,7 @@ class TopicReader:
         raise TryAgainError(f"partition {partition} of {self._topic} gave no record at offset {offset}")
 
     async def follow(self) -> AsyncGenerator[list[Record], None]:
-        """The records written after its first list, which is empty. An empty one also comes when the topic is idle."""
+        """Yields an empty list once it is following, and then lists of new records, which may be empty too."""
         with self._explained():
             async with reading(self._settings, auto_offset_reset="none", **FETCH_OPTIONS) as consumer:
                 ends = await self.ends()

@@ -94,12 +94,12 @@ class _Copies:
         return self.lag(member, n) > self._acceptable
 
     def may_own(self, member: str, n: int) -> bool:
-        """Where every copy is behind, any will do that is not much further behind than the best."""
+        """A copy must have caught up. If every copy is behind, it must be not much further behind than the best."""
         least = self._ends[n] - self._best[n]
         return self.lag(member, n) <= (2 * least if least > self._acceptable else self._acceptable)
 
     def coldness(self, member: str, n: int) -> int:
-        """0 has caught up, 1 is part of the way, and 2 has nothing."""
+        """0 for a copy that has caught up, 1 for one that is behind, and 2 for no copy."""
         return self.is_behind(member, n) * (1 if self.reports[member].offsets.get(n) else 2)
 
 

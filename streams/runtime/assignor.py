@@ -18,14 +18,14 @@ class Assignor(PartitionAssignor):
 
     @property
     def name(self) -> str:
-        """Kafka lets a worker join only those whose assignor has the same name, and so the same messages."""
+        """Workers share a group only if their assignors have one name. Change it if the messages change."""
         return "fiscalstream"
 
     def metadata(self, topics: set[str]) -> Any:
         return ConsumerProtocolMemberMetadata(self.version, list(topics), self.report.model_dump_json().encode())
 
     def _perform_assignment(self, cluster: Any, member_metadata: Any) -> Any:
-        """Over the installation's partition count, so partitions that were added to a topic do no harm."""
+        """Assigns only the installation's own partition count, so partitions that were added to a topic do no harm."""
         installation = self.app.pipeline.installation
         reports = {member: Report.model_validate_json(said.user_data) for member, said in member_metadata.items()}
         return {

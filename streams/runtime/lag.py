@@ -18,7 +18,7 @@ class Lag:
         self._committed: dict[int, int] = {}
 
     async def track(self) -> None:
-        """Asks Kafka for itself, since a stuck fetch would never tell of a backlog."""
+        """Asks Kafka for the end offsets, since a fetch that is stuck would never report a backlog."""
         app = self._app
         while True:
             await asyncio.sleep(2)

@@ -138,7 +138,10 @@ class Recovery(recovery.Recovery):
         log.info("Partitions assigned", active=sorted(assignment.actives), standby=sorted(assignment.standbys))
 
     def _note_progress(self, assignment: Assignment) -> None:
-        """Both steps lead to another rebalance: readiness lets the next worker be restarted."""
+        """Asks for a rebalance once the warming copies have caught up, and reports readiness once all have.
+
+        Both wait a moment after the last rebalance. Readiness counts too, since it lets the next worker be restarted.
+        """
         membership = self._membership
         if len(assignment.owners) > 1 and time.monotonic() < self._adopted_at + _REBALANCE_GAP_SECONDS:
             return

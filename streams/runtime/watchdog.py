@@ -50,7 +50,7 @@ class Watchdog:
             self._moved_at = None
 
     def _is_waiting_for_kafka(self, lag: Lag) -> bool:
-        """A worker that hangs in a rebalance has no lease either, but Kafka goes on answering it."""
+        """Tells a worker that hangs in a rebalance from one that is cut off: Kafka still answers the first."""
         membership, since = self._membership, lag.kafka_answers_since
         is_hung = since is not None and time.monotonic() - max(since, membership.heartbeat_sent_at) > _JOIN_SECONDS
         return not membership.has_lease and not is_hung

@@ -19,7 +19,7 @@ from streams.store.database import LATEST_VERSION
 from streams.store.row import READ_ERRORS, REPEAT, UNDONE, Row, decode, document_in
 
 NEWS = ("event", "taken", "dead", "unreadable")  # the types of row that can end a dismissal
-_LOOKED_AT = 50  # of a subject's latest rows, so that a long history makes no event dearer
+_LOOKED_AT = 50  # how many of a subject's latest rows are read, so that a long history does not slow each event
 _STEPS = {"cancel_pending": facts.CANCEL_REQUEST, "cancel_refused": facts.CANCEL_REFUSAL}
 _STANDING = "FROM actions a JOIN rows ON rows.id = a.row WHERE a.subject = ? AND list = ? AND undone_row IS NULL"
 _log = RateLimitedLog()
@@ -83,7 +83,10 @@ class AttentionIndex:
             self._of_email(subject)
 
     def _of_document(self, seq: int, document: State) -> None:
-        """One that is dismissed or too old stays in the table with no reason, so that its next event finds it."""
+        """Writes the document's entry.
+
+        One that is dismissed or too old is kept with no reason, so that its next event finds it.
+        """
         subject = document["subject"]
         need = attention.need_of(document, dismissed(self._db, subject))
         if need and need.is_rejection and need.why != "offline_rejected" and self._was_old(subject, need.since):
@@ -145,7 +148,7 @@ class AttentionIndex:
         )
 
     def _was_old(self, subject: str, since: int) -> bool:
-        """Whether only imports have told of it, and long after it arose."""
+        """Whether all its events were imported, and long after the matter arose."""
         return all(_is_old(row, since) for row in _news(self._db, subject))
 
     def _time_of(self, subject: str, step: facts.Step) -> int | None:
@@ -155,7 +158,7 @@ class AttentionIndex:
 
 
 def dismissed(db: sqlite3.Connection, subject: str) -> set[str]:
-    """The matters that the subject's dismissals cover, of those that no new event has followed."""
+    """The matters that are dismissed for this subject. A dismissal ends when a new event follows it."""
     standing = db.execute(f"SELECT offset, value {_STANDING}", (subject, "dismissals")).fetchall()
     latest = next(_news(db, subject), None) if standing else None
     taken = (decode(value).delivery for offset, value in standing if latest is None or offset > latest.offset)
@@ -164,7 +167,7 @@ def dismissed(db: sqlite3.Connection, subject: str) -> set[str]:
 
 
 def _news(db: sqlite3.Connection, subject: str) -> Iterator[Row]:
-    """The latest first. A report about a file is none, nor is an event that an import brought again."""
+    """The subject's events, latest first. File reports and events that an import repeated are left out."""
     query = f"SELECT value FROM rows WHERE subject = ? AND type IN {NEWS} ORDER BY offset DESC"
     rows = (decode(value) for (value,) in db.execute(query, (subject,)))
     news = (row for row in rows if row.delivery.origin != reports.ORIGIN and row.reason not in (REPEAT, UNDONE))

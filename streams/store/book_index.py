@@ -12,7 +12,7 @@ from fiscalstream.lifecycle import blocks
 from fiscalstream.lifecycle.blocks import Block
 from fiscalstream.lifecycle.books import TEST, BookId, Entry, Sighting
 
-# The `more` of a Sighting, for an entry of the table `numbers` that is named n.
+# SQL for `Sighting.more`: the total and direction of the XML. The query must alias the table `numbers` as n.
 CONTENTS = "(SELECT json_array(total, direction) FROM contents c WHERE c.seq = n.seq AND c.key = n.key)"
 _CHANGE_BLOCK = """
     INSERT INTO number_blocks (book, block, turn) VALUES (?1, ?2, (
@@ -20,7 +20,7 @@ _CHANGE_BLOCK = """
         FROM number_blocks WHERE book = ?1 AND block > ?2 AND ?2 >= 0))
     ON CONFLICT (book, block) DO UPDATE SET turn = excluded.turn, used = NULL, summary = NULL
     WHERE summary IS NOT NULL"""
-# How many entries may be read to sum blocks up, so that changes all over a book cost little more than others.
+# The budget of entries read to sum blocks up, so that changes scattered over a book cost little more than others.
 _READS_A_COMMIT, _READS_A_CHANGE = 256, 2
 
 

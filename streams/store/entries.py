@@ -90,7 +90,7 @@ def _with_xml(document: State) -> tuple[State, ...]:
 
 
 def contents_of(key: State) -> tuple[str | None, ...]:
-    """Of one in `with_xml`: the columns of the table `contents`, then its issuer, that one's name and its date."""
+    """For a key of `with_xml`: the columns of the table `contents`, then its issuer, the issuer's name and its date."""
     issuer = access_key.issuer_in(key["access_key"])
     return key["access_key"], key["total"], key["direction"], issuer, key["issuer_name"], key["issued_at"] or ""
 

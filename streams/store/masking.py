@@ -51,7 +51,10 @@ class AddressMask:
         return rewrites | ({"status": self._status} if self._renamed else {})
 
     def _padded(self, delivery: Delivery, old_key: str) -> Delivery:
-        """Also until its name is free, since two bodies may have differed only in an address."""
+        """Pads the body until its key is in the right partition, and is not taken.
+
+        Two bodies may have differed only in an address.
+        """
         partition = partition_for(old_key.encode(), self._partitions)
         while (key := hash_key(delivery)) in self._taken or partition_for(key.encode(), self._partitions) != partition:
             delivery = delivery._replace(body=delivery.body + b" ")

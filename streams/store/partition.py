@@ -71,7 +71,7 @@ class PartitionStore:
             elif offset == end - 1 and last is None and crc32(value) != checksum:
                 raise database.ForeignStoreError
         if last is not None:
-            rows = [decode(value) for value in values]  # step by step, as in the processor and for its reason
+            rows = [decode(value) for value in values]  # one step at a time over all rows, which suits the CPU's caches
             for row in rows:
                 row.document()
             self.append(zip(values, rows, [entries_of(row) for row in rows], strict=True))
@@ -93,7 +93,7 @@ class PartitionStore:
             self.uncommitted += size
 
     def continue_from(self, end: int, checksum: int) -> None:
-        """For rows that came without the fenced records between them."""
+        """Sets the changelog position, after rows were copied in without the fenced records between them."""
         self._begin()
         self.progress.end, self.progress.checksum = end, checksum
 
@@ -132,7 +132,7 @@ class PartitionStore:
             yield decode(value)
 
     def rows_before(self, row: Row, subject: str | None = None) -> Iterator[Row]:
-        """By default of the same subject. It holds no cursor between rows, so the caller may pause."""
+        """The rows before this one, by default of its own subject. No cursor stays open, so the caller may pause."""
         query = "SELECT offset, value FROM rows WHERE subject = ? AND offset > ? AND offset < ? ORDER BY offset LIMIT 1"
         offset = -1
         while found := self._db.execute(query, (subject or row.subject, offset, row.offset)).fetchone():

@@ -40,7 +40,7 @@ Wanted = Mapping[str, str | Sequence[str]]  # by filter: its value, or several v
 def of_document(document: State, issuer: str | None) -> str:
     found = [_shared_terms(issuer, *_shared_values(document))]
     for name, letter, as_compared in _OWN:
-        if value := document[name]:  # as `_term` would, whose call shows in the profile
+        if value := document[name]:  # `_term`, inlined for speed
             found.append(letter + as_compared(value).encode().hex())
     if issued_at := document["issued_at"]:
         found.append(_day_term(issued_at[:13]))
@@ -69,7 +69,7 @@ def query(wanted: Wanted) -> str:
 
 
 def _prefixes(first: int, last: int, width: int) -> Iterator[str]:
-    """The fewest beginnings that the numbers of this range, and no others of that many digits, have."""
+    """The fewest prefixes that cover this range of numbers, and no other number with as many digits."""
     while first <= last:
         free = max(n for n in range(width) if first % 10**n == 0 and first + 10**n - 1 <= last)
         yield f"{first:0{width}}"[: width - free]

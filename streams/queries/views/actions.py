@@ -1,4 +1,4 @@
-"""What people have settled."""
+"""Views of actions: dismissals, voids and expected documents."""
 
 from collections.abc import Callable, Iterable, Iterator
 from sqlite3 import Connection
@@ -32,7 +32,10 @@ def actions(db: Connection, after: Position | None, name: str, filters: dict[str
 
 
 def actions_by(db: Connection, name: str, column: str, wanted: list[str], shows: Shows = None) -> Iterator[Any]:
-    """By id, request or subject. Gives each as the API does, with its Kafka key and its request's digest."""
+    """Finds actions by id, request or subject.
+
+    Each row is the action in the API's shape, its Kafka key and its request's digest.
+    """
     if column not in ("id", "request", "subject"):
         raise ValueError(column)
     query = f"{_ACTIONS} WHERE a.{column} IN (SELECT value FROM json_each(?)) AND +list = ? ORDER BY a.seq"
@@ -48,15 +51,15 @@ def recorded_voids(db: Connection) -> Iterable[tuple[str, int, int]]:
 
 
 def voided_ranges(db: Connection, wanted: dict[str, list[int]]) -> Iterator[tuple[str, int, int]]:
-    """Takes a lowest and a highest number by book. Gives the ranges there that an action or an import has voided."""
+    """The ranges that an action or an import has voided. `wanted` has each book's lowest and highest number."""
     query = f"SELECT book, first, last FROM voids one WHERE book = ? AND last >= ? AND first <= ? AND {STANDS}"
     return (found for book, (low, high) in wanted.items() for found in db.execute(query, (book, low, high)))
 
 
 def holds(db: Connection, wanted: list[list[str]]) -> Iterator[tuple[str, bool, list[str]]]:
-    """Takes a Kafka key and a dead letter's id of each.
+    """Whether dead letters are open under given Kafka keys. `wanted` has pairs of a key and a letter's id.
 
-    Gives the id, whether the letter is open there, and the keys to which that key passes it on.
+    Each row is the id, whether the letter is open under that key, and the other keys that the letter may hold.
     """
     query = """
         SELECT value FROM rows WHERE subject = ? AND type IN ('dead', 'resolved', 'unreadable', 'readable', 'claim')

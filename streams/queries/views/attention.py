@@ -1,7 +1,7 @@
-"""What needs somebody.
+"""Views of the attention list.
 
-Each view takes `filters`, the `clock` of the worker that asks, and what `clashes` gave in all partitions.
-An entry that something in another partition may have settled has a link, which `streams.queries.settled` follows.
+Each view takes `filters`, the `clock` of the worker that asks, and the rows of `clashes` from all partitions.
+An entry that another partition may have settled comes with a "link": what `streams.queries.settled` must look up.
 """
 
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ _REASON = """
     WHEN why = 'no_answer' AND since + :answer_limit > :now THEN NULL ELSE why END"""
 _DUE = "CASE WHEN offline OR why = 'offline_rejected' THEN since + :offline_limit ELSE due END"
 _IS_OVERDUE = "coalesce(deadline <= :now, 0)"
-# Where the index finds the entries that the clock gives a reason. Any other is stored as it is.
+# These two reasons depend on the time of the query, so they are not stored. The conditions find their candidates.
 _STORED_AS = {"offline_overdue": "why IN ('flagged', 'offline_pending')", "xml_missing": "xml_due <= :now"}
 
 
@@ -65,7 +65,7 @@ def attention(db: Connection, after: Position | None, order: str, **of: Any) -> 
 
 
 def attention_counts(db: Connection, **of: Any) -> Iterator[tuple[str, int, int]]:
-    """Of the entries with no link: each reason, how many have it, and how many of those are overdue."""
+    """Counts the entries that no other partition can settle. Each row is a reason, its count and its overdue count."""
     for why in ATTENTION_REASONS:
         if why != "email_failed":
             source, values = _matching("book IS NULL", why=why, **of)
@@ -73,7 +73,7 @@ def attention_counts(db: Connection, **of: Any) -> Iterator[tuple[str, int, int]
 
 
 def rejections(db: Connection, **of: Any) -> Iterator[tuple[str, ...]]:
-    """By book and reason, three arrays as JSON: their numbers, their times of issue, and whether they are overdue."""
+    """A row for each book and reason, with three JSON arrays: numbers, times of issue, and which are overdue."""
     arrays = ", ".join(f"json_group_array({column})" for column in ("number", "issued", _IS_OVERDUE))
     for why in ATTENTION_REASONS:
         source, values = _matching("book IS NOT NULL", why=why, **of)
@@ -81,19 +81,22 @@ def rejections(db: Connection, **of: Any) -> Iterator[tuple[str, ...]]:
 
 
 def failed_emails(db: Connection, **of: Any) -> Iterator[str]:
-    """One array as JSON, of each as an `Email`."""
+    """One JSON array that holds the fields of an `Email` for each failed e-mail."""
     source, values = _matching("book IS NULL", why="email_failed", **of)
     yield db.execute(f"SELECT {EMAILS} FROM emails WHERE seq IN (SELECT seq {source})", values).fetchone()[0]
 
 
 def hard_to_place(db: Connection, clashes: list[Any]) -> Iterator[tuple[int, State]]:
-    """The seq and the document of each entry whose own issuer does not tell which scopes have it."""
+    """The seq and the document of each entry whose `issuer` column is not enough to apply a scope."""
     seqs = [seq for (seq,) in db.execute("SELECT seq FROM attention WHERE is_mixed")] + [one[1] for one in clashes]
     return ((seq, document) for seq in seqs if (document := _document(db, seq)))
 
 
 def clashes(db: Connection, voided: list[Any]) -> Iterator[tuple[object, ...]]:
-    """Rows as of the table `attention`, for documents that use a voided number. An offline sale's own entry stays."""
+    """Attention entries for documents that use a voided number, in the columns of the table `attention`.
+
+    An offline sale that is listed already keeps its own entry.
+    """
     query = f"""
         SELECT n.seq, min(n.key), rows.value FROM json_each(?) one
         CROSS JOIN numbers n ON n.book = json_extract(one.value, '$[0]')
@@ -112,7 +115,7 @@ def clashes(db: Connection, voided: list[Any]) -> Iterator[tuple[object, ...]]:
 
 
 def _most_urgent(db: Connection, after: Position | None, **of: Any) -> Iterator[_Entry]:
-    """Reason by reason, so that a page sorts only those that it reaches."""
+    """Reads one reason at a time, so that a page sorts only the reasons that it shows."""
     for rank, why in enumerate(ATTENTION_REASONS):
         if not after or rank >= after[0]:
             yield from _entries(db, after, f"0 + {rank}, coalesce(deadline, {NEWEST}), since, seq", why=why, **of)
@@ -150,7 +153,7 @@ def _matching(
 
 
 def _document(db: Connection, seq: int) -> State | None:
-    """None for an expectation and an e-mail, whose seq is no document's."""
+    """None for the entry of an expected document or a failed e-mail, which has no document of its own."""
     query = "SELECT value FROM documents d JOIN rows ON rows.id = d.row WHERE d.seq = ?"
     found = db.execute(query, (seq,)).fetchone()
     return document_in(found[0]) if found else None

@@ -1,4 +1,7 @@
-"""The books and their numbers. Views take a book as a list of names, since keyless documents are stored apart."""
+"""Views of the books and their numbers.
+
+A book is passed as a list of names, since its documents with no access key are stored under another name.
+"""
 
 import heapq
 from collections.abc import Iterable, Iterator
@@ -21,7 +24,7 @@ _ROW = "(SELECT value FROM documents d JOIN rows ON rows.id = d.row WHERE d.seq 
 
 
 def books(db: Connection, after: Position | None, month: str, app: str | None, issuer: str | None) -> Entries:
-    """The books that a month touches, less those with no issuer."""
+    """The books that have an entry or a void in the month, except those with no issuer."""
     query = """
         SELECT book FROM books WHERE month = ?1 AND book > ?2
         UNION SELECT book FROM voids WHERE month = ?1 AND book > ?2 ORDER BY book"""
@@ -32,7 +35,7 @@ def books(db: Connection, after: Position | None, month: str, app: str | None, i
 
 
 def books_of(db: Connection, app: str, issuer: str) -> Iterable[tuple[str]]:
-    """Of any month. '0' is the character after '/'."""
+    """The issuer's books of any month. The query is a prefix range: '0' is the character after '/'."""
     query = "SELECT DISTINCT book FROM books WHERE book > ?1 || '/' AND book < ?1 || '0'"
     return db.execute(query, (subjects.join(app, issuer),))
 
@@ -42,7 +45,7 @@ def issuer_names(db: Connection) -> Iterable[tuple[str, str, str, str]]:
 
 
 def books_without_issuer(db: Connection) -> Iterable[tuple[str, str]]:
-    """Each with a month that it touches."""
+    """One row for each such book and each month in which it has an entry."""
     found = db.execute("SELECT book, month FROM books WHERE instr(book, '/?')")
     return [(name, month) for name, month in found if BookId.named(name).company_id]
 
@@ -60,9 +63,9 @@ def issuers_of(db: Connection, companies: list[str]) -> Iterable[tuple[str, str,
 
 
 def month_bounds(db: Connection, names: list[str], month: str) -> Iterable[tuple[int | None, ...]]:
-    """The month's numbers lie between the first two.
+    """One row: the month's lowest number, its highest, and three flags about the whole book.
 
-    The others are 1 if, in any month, the book has a result; an imported note; a voided range.
+    The flags say whether the book has a result, an imported note and a voided range, in any month.
     """
     bounds = "min(CASE month WHEN ?1 THEN low END), max(CASE month WHEN ?1 THEN high END), max(own)"
     of_book = "WHERE book IN (SELECT value FROM json_each(?2))"
@@ -94,7 +97,7 @@ def numbers(
 def numbers_with_contents(
     db: Connection, after: Position | None, names: list[str], low: int, high: int, only: list[int] | None = None
 ) -> Entries:
-    """The same entries, or those of `only` these numbers. One whose XML is held has its total and direction."""
+    """Like `numbers`, but an entry whose XML is held comes with its total and direction. `only` limits the numbers."""
     if only is None:
         return _numbers(db, after, names, low, high, CONTENTS, None)
     return _numbers(db, after, names, low, high, CONTENTS, as_json(only), is_listed=True)
@@ -111,7 +114,10 @@ def _numbers(
     *,
     is_listed: bool = False,
 ) -> Entries:
-    """With `is_listed`, the argument is the numbers that are wanted. The plus keeps SQLite from scanning a range."""
+    """With `is_listed`, `argument` is a JSON array of the numbers wanted.
+
+    The `+` then keeps SQLite from scanning a range of the index.
+    """
     listed, number = ("number IN (SELECT value FROM json_each(?1))", "+number") if is_listed else ("1", "number")
     query = f"""
         SELECT number, key, seq, month, standing, key_only, {item} FROM numbers n
@@ -124,7 +130,7 @@ def _numbers(
 
 
 def block_ahead(db: Connection, names: list[str], first: int, most: int) -> Iterator[int]:
-    """The block at which there have been so many since `first`."""
+    """The index of the book's `most`-th stored block from `first` on, if there are so many. It bounds one request."""
     query = "SELECT block FROM number_blocks WHERE book = ? AND block >= ? ORDER BY block LIMIT 1 OFFSET ?"
     return (found for name in names for (found,) in db.execute(query, (name, first, most - 1)))
 
@@ -132,7 +138,7 @@ def block_ahead(db: Connection, names: list[str], first: int, most: int) -> Iter
 def number_blocks(
     db: Connection, names: list[str], first: int, last: int, apart: list[int]
 ) -> Iterator[tuple[int, str | Position]]:
-    """The blocks' summaries, and the entries of the numbers `apart`, each after its block. They are of one instant."""
+    """Rows of a block's index and either its summary or one entry of a number in `apart`, all from one snapshot."""
     query = "SELECT block, summary FROM number_blocks WHERE book = ? AND block BETWEEN ? AND ?"
     for name in names:
         for block, summary in db.execute(query, (name, first, last)):
@@ -142,13 +148,16 @@ def number_blocks(
 
 
 def holders(db: Connection, seqs: list[int]) -> Iterator[tuple[int, str]]:
-    """The documents that the books' entries name by these."""
+    """The documents that have these seqs, each after its seq."""
     query = f"SELECT d.seq, value FROM documents d JOIN rows ON rows.id = d.row WHERE d.seq IN {_EACH}"
     return ((seq, document_as_json(value)) for seq, value in db.execute(query, (as_json(seqs),)))
 
 
 def number_uses(db: Connection, wanted: dict[str, dict[str, list[int]]]) -> Iterator[tuple[str, int, str, int | None]]:
-    """Takes numbers by book and block. Gives each book and number that a key has, its standing and its time."""
+    """Finds which of the wanted numbers are used. `wanted` has them by book and block.
+
+    Each row is a book, a number, the standing of the key that used it, and when that key was authorized or else issued.
+    """
     of_blocks = "SELECT key, used FROM json_each(?2) CROSS JOIN number_blocks ON book = ?1 AND block = value"
     query = f"""
         SELECT number, standing, {_ROW}, n.key FROM numbers n

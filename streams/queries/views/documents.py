@@ -7,8 +7,8 @@ from streams.queries.views.base import SKIPPED, Entries, Position, as_json, newe
 from streams.store import terms
 from streams.store.row import document_as_json, document_in
 
-_FEW = 2000  # matches in a partition, which are quicker to sort than to find by a walk through time
-_STEP = 250  # documents of that walk. The inverted index takes far longer to find each by itself than to pass them all
+_FEW = 2000  # with fewer matches in a partition, sorting them is quicker than a scan by update time
+_STEP = 250  # documents of that scan that are checked against the inverted index in one query
 _MATCHES_AMONG = """
     SELECT rowid FROM document_terms(?) WHERE rowid BETWEEN ? AND ? AND +rowid IN (SELECT value FROM json_each(?))"""
 
@@ -39,7 +39,7 @@ def documents_updated(db: Connection, after: Position | None, filters: terms.Wan
 
 
 def _item(row: bytes, filters: terms.Wanted) -> object:
-    """The index would also match one key's number with another key's series, and an id in another letter case."""
+    """Checks again what the index cannot: an id's letter case, and that a number and a series are of the same key."""
     if "id" not in filters and "number" not in filters:
         return document_as_json(row)
     document = document_in(row)

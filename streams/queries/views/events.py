@@ -68,7 +68,7 @@ def notices(
 
 
 def emails(db: Connection, ids: list[str]) -> Iterator[str]:
-    """One array as JSON, of those sent or failed for documents of these ids, each as an `Email`."""
+    """One JSON array that holds the fields of an `Email` for each e-mail, sent or failed, about these document ids."""
     query = f"SELECT {EMAILS} FROM json_each(?) CROSS JOIN emails ON document_id = value"
     yield db.execute(query, (as_json(ids),)).fetchone()[0]
 

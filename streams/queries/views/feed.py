@@ -21,7 +21,7 @@ def totals(db: Connection, first_hour: int, app: str | None = None) -> list[dict
 
 
 def totals_of_issuers(db: Connection, app: str | None, issuers: list[str]) -> list[dict[str, Any]]:
-    """Arrivals and dead letters are not kept by issuer, so there are none."""
+    """Like `totals`, with only the counts of documents: arrivals and dead letters are not kept by issuer."""
     query = _COUNTS.format("issuer IN (SELECT value FROM json_each(:issuers))")
     counts = db.execute(query, {"app": app, "issuers": as_json(issuers)}).fetchall()
     return [{"last": [], "hourly": [], "counts": counts, "dead_letters": 0}]

@@ -15,12 +15,12 @@ STANDS = "NOT EXISTS (SELECT 1 FROM marks WHERE marks.name = batch AND marks.at 
 
 
 def batches(db: Connection, app: str | None) -> Iterable[tuple[str, str, int, int, int]]:
-    """Each run: its app, its name, when it began, its records here, and whether it stands."""
+    """One row for each run of `import`: its app, name and start, its records here, and whether it is not undone."""
     return db.execute(f"SELECT app, name, at, records, {STANDS} FROM batches one WHERE app = coalesce(?, app)", (app,))
 
 
 def own_issuers(db: Connection) -> set[tuple[str, str]]:
-    """Each app, with an issuer that has results of its own there or that an import has named."""
+    """Pairs of an app and an issuer that has results in it, or that an import named as the company's own."""
     named = db.execute(f"SELECT app, issuer FROM named_issuers one WHERE {STANDS}")
     return {
         *named,
@@ -29,7 +29,10 @@ def own_issuers(db: Connection) -> set[tuple[str, str]]:
 
 
 def voids(db: Connection, names: list[str], low: int, high: int, month: str) -> Iterator[tuple[bool, dict[str, Any]]]:
-    """A book's voided ranges that reach between two numbers or were voided in the month, each after whether it was."""
+    """The book's voided ranges that overlap `low` to `high`, or were voided in the month.
+
+    Each row is whether it was voided in the month, and the void.
+    """
     query = f"""
         SELECT month = :month, value FROM voids one JOIN rows ON rows.id = row
         WHERE book IN (SELECT value FROM json_each(:names)) AND (last >= :low AND first <= :high OR month = :month)

@@ -11,7 +11,7 @@ from streams.store.row import document_in
 
 
 def known_keys(db: Connection, wanted: list[str], app: str | None) -> Iterator[tuple[str, bool, list[State]]]:
-    """For each document that has one of the keys: the key, whether its imports would reach it by id, and its files."""
+    """One row for each document that has a wanted key: the key, whether an import would join it, and its files."""
     asked, filters = set(wanted), {"app": [app]} if app else {}
     for _, value in newest_first(db, "documents", "document_terms", None, filters | {"access_key": wanted}):
         document = document_in(value)

@@ -34,7 +34,7 @@ def _in_app(scope: Scope, filters: Wanted) -> Wanted | None:
 
 
 def _narrowed(scope: Scope, filters: Wanted) -> Wanted | None:
-    """None where the filters and the scope have nothing in common."""
+    """The filters, limited to the scope. None if nothing could match both."""
     if scope.issuers is None:
         return _in_app(scope, filters)
     issuers = sorted(scope.issuers.intersection(filters.get("issuer_tax_id", scope.issuers)))
@@ -54,12 +54,12 @@ def _documents(view: ListView, scope: Scope, db: Connection, after: Position | N
 
 
 def _has_one_key(item: str) -> bool:
-    """Then the filter or the book that found the document has put it in the scope. False may be wrong."""
+    """A quick check with no parsing. Such a document needs no further check of its scope. False proves nothing."""
     return item.count('"other_keys":') == item.count('"other_keys":[]')
 
 
 def _history(scope: Scope, db: Connection, after: Position | None, subject: str) -> Entries:
-    """Without the attempts that the same id made under an issuer outside the scope."""
+    """The history, without the attempts that the same id made under an issuer outside the scope."""
 
     def shows(fact: Fact) -> bool:
         issuer = issuer_in(fact.key) or issuer_and_state_of_dps(fact.fields.get("dps_id"))[0]
@@ -87,7 +87,7 @@ def _attention(view: Callable[..., Any], scope: Scope, db: Connection, *given: A
 
 
 def _clashes(scope: Scope, db: Connection, voided: list[Any]) -> Iterable[Any]:
-    """They only go back to the views of attention, which judge each by its document."""
+    """The rows never reach a caller: the attention views take them, and check each document against the scope."""
     return attention.clashes(db, [one for one in voided if scope.has_book(one[0])])
 
 
@@ -113,7 +113,7 @@ def _of_books(view: Callable[..., Any], scope: Scope, *given: Any, names: list[s
 
 
 def _numbers(scope: Scope, db: Connection, after: Position | None, **of: Any) -> Entries:
-    """A book has all its keys, also one whose document has keys of an issuer outside the scope. Those are left out."""
+    """A book in the scope shows all its keys, but a document's `other_keys` outside the scope are left out."""
     with closing(_of_books(books.numbers, scope, db, after, **of)) as found:
         for position, item in found:
             yield position, item and _without_others_keys(scope, item)

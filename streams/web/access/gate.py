@@ -23,7 +23,11 @@ class Gate:
         self._running: dict[Caller, set[asyncio.Timeout]] = {}
 
     async def run(self, caller: Caller, request: web.Request, handler: Handler) -> web.StreamResponse | None:
-        """None, or TryAgainError, if the caller was turned away before anything had been sent."""
+        """Runs the handler while the token is valid.
+
+        If the token ends before the answer has begun, it returns None. If that could not be checked, it raises
+        TryAgainError.
+        """
         request[CALLER] = caller
         if caller is API_TOKEN:
             return await handler(request)

@@ -18,7 +18,7 @@ from streams.queries.queries import Queries
 
 
 class CheckedAction(NamedTuple):
-    """An action, less what every action of the request has alike."""
+    """An action that has passed its checks, without the fields that all actions of its request share."""
 
     app: str
     type: type[actions.Action]
@@ -94,7 +94,7 @@ async def _letter(queries: Queries, asked: DismissalRequest) -> CheckedAction:
 
 
 async def _state(queries: Queries, asked: VoidRequest) -> str:
-    """That of the series' book. For a series that has none yet, the issuer's."""
+    """The state (UF) of the series' book. For a series that has no book yet, the issuer's state."""
     names = await queries.router.collect("books_of", app=asked.app, issuer=asked.issuer_tax_id)
     books = [book for book in (BookId.named(name) for (name,) in names) if book.state]
     known = sorted({book.state for book in books})

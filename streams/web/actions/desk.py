@@ -1,4 +1,4 @@
-"""An action's way: check the request, write it to the log, and wait until its owner answers with it.
+"""Taking an action: check the request, write it to the deliveries topic, and wait until a query shows it.
 
 An action's id follows from the caller, the idempotency key and the request. So a repeat finds what was taken before,
 and writes only the rest. A worker applies an id once, however often it is written.
@@ -32,7 +32,7 @@ from streams.web.actions import checks
 
 IDEMPOTENCY_KEY = rf"^[ -~]{{1,{limits.ID_CHARS}}}$"
 SECONDS = 10  # for Kafka to confirm, and as many for the workers to apply
-_SECONDS_FOR_A_LETTER = 2  # where it may rightly never come to be
+_SECONDS_FOR_A_LETTER = 2  # a shorter wait, for a dead letter's change that is not certain to happen
 _LISTS: dict[type[ActionRequest], tuple[ListName, type[models.Action]]] = {
     DismissalRequest: ("dismissals", models.Dismissal),
     VoidRequest: ("voids", models.Void),
@@ -60,7 +60,7 @@ class Desk:
         self._queries, self._log, self._caller = queries, log, caller
 
     async def take(self, asked: Sequence[ActionRequest], idempotency_key: str | None) -> list[models.Action]:
-        """All of one type. On return each action is durable, and the next query on any worker shows its effect."""
+        """The requests must be of one type. On return each action is durable, and every worker's queries show it."""
         if idempotency_key is not None and not re.fullmatch(IDEMPOTENCY_KEY, idempotency_key):
             raise RefusedError("invalid", "", f"Idempotency-Key takes 1 to {limits.ID_CHARS} ASCII characters")
         name, model = _LISTS[type(asked[0])]
@@ -132,7 +132,7 @@ class Desk:
         return {ids[subject]: action for action, subject, _ in reversed(found) if not action["undone_at"]}
 
     async def _letters_are(self, letters: list[tuple[str, str]], *, is_open: bool) -> bool:
-        """Each is a Kafka key and an id. It follows them to the documents that they hold."""
+        """Whether all are open, or all closed, also in the documents that they hold. Each is a Kafka key and an id."""
         seen = set(letters)
         while letters:
             found = await self._queries.router.collect("holds", wanted=letters)

@@ -34,7 +34,7 @@ async def changes(request: web.Request, wanted: ChangeFilters) -> web.StreamResp
 
 
 async def _stream(request: web.Request, wanted: ChangeFilters, cursor: str | None) -> web.StreamResponse:
-    """It ends when the worker stops or the reader stalls. A fault that lasts is then told to the next request."""
+    """The stream ends when the worker stops or the reader stalls. The client's next request reports a lasting fault."""
     response = web.StreamResponse(headers=_STREAM_HEADERS)
     with request.config_dict[WORKER].following.stream_slots.take():
         async with aclosing(_parts(request, wanted, cursor)) as parts:
@@ -58,7 +58,7 @@ async def _write(request: web.Request, response: web.StreamResponse, part: bytes
 
 
 async def _parts(request: web.Request, wanted: ChangeFilters, cursor: str | None) -> AsyncGenerator[bytes, None]:
-    """The first comes at once. Each round's new reader notices a rebuilt topic."""
+    """Yields the first page at once. Each round opens a new reader, which notices a rebuilt topic."""
     has_begun = False
     while True:
         try:

@@ -40,9 +40,9 @@ def from_the_start(page: str, query: Mapping[str, str], /, **changes: object) ->
 
 
 def neighbours(page: str, query: Mapping[str, str], following: str | None) -> dict[str, str]:
-    """Those of a list's `first`, `previous` and `next` pages that there are.
+    """The addresses of a list's `first`, `previous` and `next` pages, where they exist.
 
-    A cursor only leads on, so the parameter `back` holds the cursors of the pages before.
+    A cursor only goes forward, so the parameter `back` holds the cursors of the pages before.
     """
     cursor, found = query.get("cursor"), {}
     trail = query["back"].split(".") if cursor and query.get("back") else []

@@ -35,7 +35,7 @@ class WrongFieldsError(BadRequestError):
 
 
 def wrong_in(error: BadRequestError) -> dict[str, str]:
-    """A cursor is found to be wrong only by its query, whose message begins with that word."""
+    """Only a query can tell that a cursor is wrong. Its error message then begins with "cursor"."""
     if isinstance(error, WrongFieldsError):
         return error.wrong
     return {"cursor": "cursor"} if str(error).startswith("cursor ") else {}

@@ -48,7 +48,7 @@ async def submitted(request: web.Request) -> MultiDict[str]:
 
 
 def idempotency_key(form: MultiDict[str]) -> str:
-    """The same for a form that is sent again as it was. Each page that is shown has another `once`."""
+    """The idempotency key: the same if a form is sent again unchanged. Each page that is shown has a new `once`."""
     return hashlib.sha256(urlencode(form).encode()).hexdigest()
 
 

@@ -28,7 +28,7 @@ def _lines(columns: Columns) -> bytes:
 
 
 def _escaped(cells: Sequence[str]) -> Sequence[str]:
-    """Searches the whole column first, since few have a formula or anything to quote."""
+    """Checks the whole column first, since few columns hold a formula or anything to quote."""
     if not (text := "".join(cells)):
         return cells
     if _has_formula("\n".join(["", *cells]).replace(";", "\n").replace("\t", "\n").replace("\r", "\n")):

@@ -70,7 +70,7 @@ class _Month:
         self._has_app_folders = False
 
     async def entries(self) -> AsyncIterator[list[_Entry]]:
-        """A few at a time. The summary is complete once they have all been taken."""
+        """Yields the files a few at a time. The summary is complete once all have been taken."""
         router, summary = self._queries.router, self._summary
         await self._list_gaps()
         self._has_app_folders = len({app for app, _ in self._issuers}) > 1  # two apps may hold the same key

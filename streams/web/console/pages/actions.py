@@ -23,7 +23,7 @@ from streams.web.console.rendering import render
 routes = web.RouteTableDef()
 ListName = Literal["dismissals", "voids", "expected"]
 _MODELS: dict[ListName, type[Action]] = {"dismissals": Dismissal, "voids": Void, "expected": Expectation}
-_MOST_TICKED = 200  # a page has 50 entries, and keeps those ticked that have since left it
+_MOST_TICKED = 200  # more than a page's 50, since ticked entries that have left the page are still sent
 
 
 class _Listed(Filters):

@@ -34,7 +34,7 @@ class _Skipped(Filters):
 
 
 class Totals(NamedTuple):
-    """Of all the month's books, whichever of them a page shows."""
+    """The totals of all the month's books, not only those on the page."""
 
     counts: Counter[str]
     amounts: dict[str, Decimal]
@@ -70,7 +70,7 @@ async def summary(request: web.Request) -> web.Response:
 
 
 def totals(books: list[BookDetail], open_items: int, *, has_archive: bool) -> Totals:
-    """Only what can be put right is an obstacle, so a gap needs a kind that can be voided, and XML an archive."""
+    """An obstacle must be fixable: gaps count only in kinds that can be voided, and XML only with an archive."""
     counts, amounts = Counter[str](), defaultdict[str, Decimal](Decimal)
     obstacles = {"open": open_items, "gaps": 0, "doubtful": 0}
     for book in books:

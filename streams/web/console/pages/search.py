@@ -31,7 +31,7 @@ class Found(NamedTuple):
 
 @routes.get("/documents", name="search")
 async def search(request: web.Request) -> web.Response:
-    """Lists what each reading of the text finds. The parameter `by` keeps to one of them, as a later page must."""
+    """Searches by each filter that the text could be meant for. `by` limits that to one filter, as paging needs."""
     queries, text, wanted = queries_of(request), request.query.get("q", "").strip(), asked(request, DocumentFilters)
     if len(text) > limits.ID_CHARS:
         raise WrongFieldsError(q="too_long")
@@ -75,7 +75,7 @@ def readings(text: str) -> Iterator[tuple[str, str]]:
 
 
 def mistake_in(text: str) -> str | None:
-    """Why a text that finds nothing cannot be what it looks like, as the name of a text of the group `mistake`."""
+    """The typo in a text that looks like a key or a tax id, as the name of a message of the group `mistake`."""
     if key := from_pasted(text):
         return "key_typo" if len(key) == 44 and check_digit(key[:43]) != key[43] else None
     if re.fullmatch(r"[0-9]{40,54}", re.sub(r"\s", "", text)):
@@ -99,7 +99,7 @@ async def _rows(queries: Queries, wanted: DocumentFilters, item: str) -> list[tu
 
 
 async def _hiding(queries: Queries, wanted: DocumentFilters, by: str, value: str) -> set[str]:
-    """The filters that each hide all that a reading would find, or else all of them, if only together they do."""
+    """The filters that explain an empty search: each that hides every match alone, or else all of them."""
 
     async def finds(**filters: object) -> bool:
         probe = DocumentFilters.model_validate({by: value, "limit": 1} | filters)
