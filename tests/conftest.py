@@ -77,7 +77,7 @@ def java():
 async def stack(kafka, tmp_path):
     from tests.support.stack import Stack
 
-    async with Stack(tmp_path, kafka) as fresh:
+    async with Stack(tmp_path, kafka, PARTITIONS=2) as fresh:  # each partition costs the broker five logs
         yield fresh
 
 

@@ -169,7 +169,7 @@ async def test_kafka_is_told_to_keep_a_groups_offsets_and_its_marker(stack):
             await take(changes, 1)
         expiries = {}
         async with asyncio.timeout(60):
-            while len(expiries) < 5:  # four partitions, and the marker
+            while len(expiries) < 3:  # two partitions, and the marker
                 stored = await reader.getone()
                 if stored.key[:2] in (b"\0\0", b"\0\1") and f"{stack.topics.status}-erp".encode() in stored.key:
                     assert stored.value[:2] == b"\0\1"  # the version that ends with an expiry of its own
@@ -328,6 +328,7 @@ async def test_it_waits_for_the_broker(stack, caplog):
 
 
 async def test_a_rebalance_loses_nothing_that_was_fetched_or_in_hand(stack):
+    stack.variables["PARTITIONS"] = 4
     for partition in range(4):
         await write(stack, *[record(n, str(partition)) for n in range(1, 6)], partition=partition)
     handled, everything = set(), {(str(partition), n) for partition in range(4) for n in range(1, 6)}

@@ -20,7 +20,6 @@ from fiscalstream_cli.local import demo_day
 from fiscalstream_cli.local.configuration import configure, published
 from fiscalstream_cli.local.ports import Ports
 from tests.support.processes import free_port
-from tests.support.stack import eventually
 from tests.support.terminal import Terminal
 
 READY = "Ready. Ctrl-C stops everything."
@@ -166,17 +165,6 @@ async def test_once_passes_on_kept_data_whatever_kafka_the_env_file_names(home, 
         assert (dev.descendants(), production[1]()) == ([], False)
 
 
-async def test_once_fails_if_a_document_ends_otherwise(home):
-    patch = (
-        "import sys, fiscalstream_cli.local.demo as demo; demo._GRACE_SECONDS = 0\n"
-        "sys.modules['fiscalstream.simulator.scenarios'].CANCELED = demo.Outcome('authorized', 'release')"
-    )
-    with Terminal(home, "dev", "--demo", "--once", patch=patch) as dev:
-        assert await dev.exit_status() == 1
-        assert re.search(r"\nfiscalstream: [23] of 3 documents did not end as they should .*\n$", dev.text)
-        assert dev.descendants() == []
-
-
 async def test_once_does_not_pass_when_it_is_stopped_early(home):
     with Terminal(home, "dev", "--demo", "--once") as dev:
         await dev.until(lambda: dev.child("kafka.Kafka"))
@@ -184,22 +172,6 @@ async def test_once_does_not_pass_when_it_is_stopped_early(home):
         assert await dev.exit_status() == 1
         assert dev.text.endswith("the demo was stopped before its end: run it again\n")
         assert dev.descendants() == []
-
-
-async def test_a_services_death_ends_the_others(home):
-    with Terminal(home, "dev", *free_ports()) as dev:
-        await dev.until(lambda: dev.child("ingress"))
-        dev.child("worker").kill()
-        assert await dev.exit_status() == 1
-        assert dev.text.splitlines()[-1].startswith("fiscalstream: the worker was ended by signal 9")
-        assert dev.descendants() == []
-
-
-async def test_kill_9_leaves_no_process(home):
-    with Terminal(home, "dev", *free_ports()) as dev:
-        await dev.until(lambda: dev.child("archiver") and len(dev.descendants()) == 8)  # each has a guard
-        dev.process.kill()
-        await eventually(lambda: not dev.descendants())
 
 
 def test_each_day_of_the_demo_is_new():

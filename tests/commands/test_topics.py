@@ -73,4 +73,4 @@ async def test_it_lists_every_fault_and_keeps_to_the_permanent_partition_count(s
         f"{stack.topics.rows} is gone",
     ]
     assert all(fault in ran.err for fault in plan["faults"])
-    assert [(t["partitions"], t["exists"]) for t in plan["topics"][-3:]] == [(4, True), (4, False), (1, True)]
+    assert [(t["partitions"], t["exists"]) for t in plan["topics"][-3:]] == [(2, True), (2, False), (1, True)]

@@ -15,12 +15,6 @@ from tests.kafka.tools import Administrator, deliveries, installed, settings_of
 from tests.support.stack import Stack, eventually
 
 
-@pytest.fixture
-async def stack(kafka, tmp_path):
-    async with Stack(tmp_path, kafka, PARTITIONS=2) as fresh:
-        yield fresh
-
-
 @pytest.fixture(scope="module")
 async def shared(kafka, tmp_path_factory):
     async with Stack(tmp_path_factory.mktemp("installed"), kafka, PARTITIONS=2) as stack:
