@@ -83,6 +83,8 @@ class Peer(Service):
 
 
 class Rig(Stack):
+    poll_seconds = 0.1  # a start and a restore are timed by `ready`
+
     def __init__(self, bench: Bench, partitions: int = PARTITIONS) -> None:
         self._broker, self.traffic = bench.broker, Traffic()
         # The session must outlast the pause in `work_off`.

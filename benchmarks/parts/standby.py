@@ -23,13 +23,13 @@ async def measure(bench: Bench) -> Figures:
 
         await backlog(2000)
         for name in ["backlog", "steady"] * bench.runs:
-            await eventually(has_followed)
+            await eventually(has_followed, every=rig.poll_seconds)
             cpu, deliveries = meters.cpu_seconds(standby), rig.traffic.deliveries
             if name == "backlog":
                 processing = await backlog(bench.size(20_000, 2000))
             else:
                 processing = (await latency.run(rig, latency.RATES[0], bench.size(6, 2)))["worker_cpu_us"]
-            await eventually(has_followed)
+            await eventually(has_followed, every=rig.poll_seconds)
             following = (meters.cpu_seconds(standby) - cpu) / (rig.traffic.deliveries - deliveries) * 1e6
             figures.add(name, processing_us=processing, following_us=following)
         held = {name: await rig.metric(standby, f"fiscalstream_worker_{name}") for name in _HELD}

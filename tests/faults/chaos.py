@@ -76,7 +76,7 @@ class ChaosRun:
             self._surprises.append(f"{self._injected[-1]}: expected {what}")
 
     async def until(self, check):
-        return await eventually(check, PATIENCE)
+        return await eventually(check, PATIENCE, every=0.1)
 
     async def stop(self, service, number):
         if not service.alive:

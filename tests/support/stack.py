@@ -46,6 +46,8 @@ async def eventually(check, timeout=90, every=None):
 class Stack:
     """An async context manager. Settings are named as in the environment, less the prefix; None unsets one."""
 
+    poll_seconds = None  # of `ready` and `settle`. By default they slow down, as `eventually` does
+
     def __init__(self, root, bootstrap, **settings):
         self.root, self.services, self._settings = root, [], (None, None)
         self._bootstrap, self._prefix = bootstrap, f"t{uuid.uuid4().hex[:8]}"
@@ -112,7 +114,7 @@ class Stack:
             return (await self.get(service, "/readyz"))[0] == 200
 
         for service in services:
-            await eventually(lambda service=service: is_ready(service), timeout)
+            await eventually(lambda service=service: is_ready(service), timeout, self.poll_seconds)
 
     async def run(self, *arguments, stdin="", **settings):
         """A command that ends by itself, with its output as text."""
@@ -231,7 +233,7 @@ class Stack:
             return committed == await consumer.end_offsets(partitions)
 
         async with reading(self.settings, group_id=self.variables["TOPIC_PREFIX"]) as consumer:
-            await eventually(is_settled, timeout)
+            await eventually(is_settled, timeout, self.poll_seconds)
 
 
 def outcome_of(document):
