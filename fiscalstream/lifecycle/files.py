@@ -44,9 +44,8 @@ class Files:
 
     shown: dict[str, _ArchivedFile] = field(default_factory=dict)  # the XML and the PDF
     notes: dict[str, _ArchivedFile] = field(default_factory=dict)  # imported ones, by what they prove
-    events: dict[tuple[bool, str, int], _ArchivedFile] = field(
-        default_factory=dict
-    )  # by test or not, type and sequence
+    # By test or not, type and sequence.
+    events: dict[tuple[bool, str, int], _ArchivedFile] = field(default_factory=dict)
     tried: set[tuple[str, str]] = field(default_factory=set)  # kinds of file, each with a link's fingerprint
     # Of the XML's refusals: the first, when the first of them needs attention, and the last with its cause.
     refused: tuple[int, int, tuple[int, str]] | None = None
@@ -150,9 +149,8 @@ def _archived(
     file |= {"event_type": None, "sequence": None} | about
     received = to_millis(fact.received_at)
     downloaded = (received,) if isinstance(report, FileHeld) else ()
-    return _ArchivedFile(
-        (*_worth(file), downloaded, report.sha256, received, fact.order), file, fact.order, fields, contents
-    )
+    rank = (*_worth(file), downloaded, report.sha256, received, fact.order)
+    return _ArchivedFile(rank, file, fact.order, fields, contents)
 
 
 def _keep(slots: dict[Any, _ArchivedFile], slot: object, held: _ArchivedFile) -> None:

@@ -50,9 +50,8 @@ class _Range(NamedTuple):
     void: State | None = None
 
     def as_unused(self, subjects: Sequence[str]) -> Unused:
-        about = (
-            {name: self.void[name] for name in ("protocol", "action", "batch")} if self.void else {"subjects": subjects}
-        )
+        void, names = self.void, ("protocol", "action", "batch")
+        about = {name: void[name] for name in names} if void else {"subjects": subjects}
         return Unused(first=self.first, last=self.last, cause=self.cause, **about)
 
 
@@ -139,9 +138,8 @@ async def _unused(
     ]
     total = len(never_seen) + ranges.count(rejected + summary.doubtful) + len(voided)
     shown = sorted(found + voided if total <= most else found or voided, key=attrgetter("first"))[:most]
-    subjects = await _subjects_under(
-        router, book, [one.first for one in shown if one.cause in ("rejected", "doubtful")]
-    )
+    tried = [one.first for one in shown if one.cause in ("rejected", "doubtful")]
+    subjects = await _subjects_under(router, book, tried)
     return [one.as_unused(subjects[one.first]) for one in shown], total - len(shown)
 
 
