@@ -18,6 +18,7 @@ from fiscalstream.archive.reports import links_to_try
 from fiscalstream.archive.storage import Archive
 from fiscalstream.client.subscription import follow, reader_of
 from fiscalstream.errors import NeedsOperatorError
+from fiscalstream.garbage import collect_garbage_rarely
 from fiscalstream.kafka.topics import Topics, archiver_group
 from fiscalstream.logs import RateLimitedLog, log
 from fiscalstream.models import StatusEvent
@@ -40,7 +41,7 @@ async def serve(settings: Settings, host: str, port: int, directory: Path) -> No
                 hosting.running(archiver.read(), archiver.download(), archiver.reporter.run(), archiver.tidy())
             )
             log.info("Archiver listening", url=f"http://{host}:{port}", archive=settings.archive_url)
-            hosting.collect_garbage_rarely(20_000)
+            collect_garbage_rarely(20_000)
             await hosting.until(stopping, tasks)
     except* sqlite3.OperationalError:
         raise NeedsOperatorError(

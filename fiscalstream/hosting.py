@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import gc
 import signal
 import socket
 from collections.abc import AsyncIterator, Coroutine, Iterator
@@ -85,9 +84,3 @@ async def until(stopping: asyncio.Event, tasks: list["asyncio.Task[None]"]) -> N
                 task.result()
     finally:
         stop.cancel()
-
-
-def collect_garbage_rarely(after_objects: int) -> None:
-    """By default the collector keeps scanning objects that reference counting frees. It skips all that exist now."""
-    gc.freeze()
-    gc.set_threshold(after_objects)

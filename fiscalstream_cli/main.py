@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from fiscalstream import hosting, logs
+from fiscalstream import logs
 from fiscalstream.errors import FiscalstreamError
+from fiscalstream.garbage import collect_garbage_rarely
 from fiscalstream_cli.commands import (
     actions,
     archive,
@@ -82,7 +83,7 @@ def _options(
 
 
 def run() -> None:
-    hosting.collect_garbage_rarely(50_000)  # or a fifth of a command's start and exit would go to the collector
+    collect_garbage_rarely(50_000)  # or a fifth of a command's start and exit would go to the collector
     try:
         app(prog_name="fiscalstream")
     except FiscalstreamError as error:

@@ -8,6 +8,7 @@ from typing import Any
 
 from fiscalstream import hosting
 from fiscalstream.errors import NeedsOperatorError
+from fiscalstream.garbage import collect_garbage_rarely
 from fiscalstream.kafka.publisher import Publisher
 from fiscalstream.logs import RateLimitedLog, log
 from fiscalstream.retries import poll
@@ -76,7 +77,7 @@ async def serve(
         receiver = Receiver(apps, sink, spool, quarantine, masks_addresses=settings.mask_email_addresses)
         await stack.enter_async_context(serving(receiver, listener))
         log.info("Ingress listening", url=f"http://{host}:{port}/webhooks/<app>", apps=sorted(apps))
-        hosting.collect_garbage_rarely(20_000)
+        collect_garbage_rarely(20_000)
         await hosting.until(stopping, tasks)
 
 

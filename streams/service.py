@@ -14,6 +14,7 @@ from yarl import URL
 
 from fiscalstream import hosting
 from fiscalstream.errors import NeedsOperatorError, TryAgainError
+from fiscalstream.garbage import collect_garbage_rarely
 from fiscalstream.kafka.connection import KAFKA_TROUBLE, reading
 from fiscalstream.kafka.installation import Installation, prepare
 from fiscalstream.kafka.installation_log import InstallationLog
@@ -83,7 +84,7 @@ async def _run(worker: Worker, directory: Path, stopping: asyncio.Event, web_ser
         worker.action_log = ActionLog(installation, sender)
         worker.start(router, following, tokens)
         _connect_metrics(worker, app, lag)
-        hosting.collect_garbage_rarely(200_000)
+        collect_garbage_rarely(200_000)
         async with hosting.running(
             _faust(app),
             _group_errors(app),
