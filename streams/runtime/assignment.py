@@ -113,9 +113,8 @@ def _plan_actives(copies: _Copies) -> _ByMember:
         else:
             unplanned.append(n)
     for n in unplanned:
-        assigned[min((len(assigned[m]), copies.lag(m, n), m) for m in copies.members if copies.may_own(m, n))[-1]].add(
-            n
-        )
+        *_, member = min((len(assigned[m]), copies.lag(m, n), m) for m in copies.members if copies.may_own(m, n))
+        assigned[member].add(n)
     _balance(copies, assigned, {member: set() for member in assigned})
     return assigned
 

@@ -1,11 +1,8 @@
 """One simulated day, looked up through the client and through the example that uses it."""
 
 import asyncio
-import io
 import re
-import runpy
 import sys
-from contextlib import redirect_stderr, redirect_stdout
 from datetime import UTC, date, datetime
 from pathlib import Path
 
@@ -16,7 +13,7 @@ from fiscalstream import simulator, subjects
 from fiscalstream.client import lookups
 from fiscalstream.simulator.live import happening_now
 from tests.support.in_process import InProcessStack
-from tests.support.processes import environment, free_port
+from tests.support.processes import environment, free_port, run
 
 DAY = simulator.day(150, seed=3)
 AWKWARD_IDS = "a/b", "..", "50% off?#", "%2F", "ação 1"
@@ -94,18 +91,10 @@ async def test_a_wrong_filter_or_token_names_its_fix(day, client):
 
 
 async def ship_or_hold(stack, *arguments, **settings):
-    """The example's exit status, and all that it printed. It runs as a script, on a thread of this process."""
-
-    def run():
-        with pytest.raises(SystemExit) as ended:
-            runpy.run_path(sys.argv[0], run_name="__main__")
-        return ended.value.code
-
-    with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.StringIO()) as said, redirect_stderr(said):
-        patch.setattr(sys, "argv", [str(Path(__file__).parents[2] / "examples/ship_or_hold.py"), *arguments])
-        for name, value in environment(**stack.variables | settings).items():
-            patch.setenv(name, value)
-        return await asyncio.to_thread(run), said.getvalue()
+    """The example's exit status, and all that it printed."""
+    command = [sys.executable, Path(__file__).parents[2] / "examples/ship_or_hold.py", *arguments]
+    ran = await asyncio.to_thread(run, command, environment(**stack.variables | settings), stack.root)
+    return ran.returncode, ran.stdout + ran.stderr
 
 
 @pytest.mark.parametrize(

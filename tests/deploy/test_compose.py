@@ -159,7 +159,8 @@ class Container:
         for name in ("log4j2.yaml", "tools-log4j2.yaml"):
             (here / "defaults" / name).touch()
         setup = ["kafka.docker.KafkaDockerWrapper", "setup", "-D", "defaults", "-M", "none", "-F", "."]
-        subprocess.run([*start, *setup], cwd=here, env=environment() | self.env, check=True, timeout=200)
+        env = self.env | {"JDK_JAVA_OPTIONS": os.environ["JDK_JAVA_OPTIONS"]}  # but no KAFKA_* of the developer's
+        subprocess.run([*start, *setup], cwd=here, env=env, check=True, timeout=200)
         return program([*start, "kafka.Kafka", "server.properties"], here)
 
 

@@ -71,9 +71,11 @@ async def test_a_client_without_zstd_reads_every_public_topic(stack):
 
 @pytest.mark.usefixtures("without_zstd")
 async def test_that_client_does_fail_on_zstd(stack):
+    from kafka.errors import UnsupportedCodecError
+
     stack.variables["COMPRESSION"] = "zstd"
     await send(stack, [stack.topics.status])
-    with pytest.raises(Exception, match="UnsupportedCodecError"):
+    with pytest.raises(UnsupportedCodecError):
         await asyncio.to_thread(read_with_kafka_python, stack, [stack.topics.status], 1)
 
 
